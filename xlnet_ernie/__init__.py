@@ -1,0 +1,84 @@
+"""XLNet and ERNIE 2.0 on Keras 3. Names are imported when first used, so the command line starts quickly."""
+
+from importlib import import_module
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from xlnet_ernie import layers, tasks
+    from xlnet_ernie.config import EncoderConfig
+    from xlnet_ernie.corpus.source import Corpus
+    from xlnet_ernie.distribution.resuming import Checkpoints
+    from xlnet_ernie.distribution.strategy import choose_strategy
+    from xlnet_ernie.errors import UserError
+    from xlnet_ernie.exporting.saved_model import export
+    from xlnet_ernie.models.ernie import Ernie
+    from xlnet_ernie.models.xlnet import XLNet
+    from xlnet_ernie.tasks.finetuning.choice import MultipleChoice
+    from xlnet_ernie.tasks.finetuning.classify import TextClassifier
+    from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
+    from xlnet_ernie.tasks.finetuning.qa import QuestionAnswerer
+    from xlnet_ernie.tasks.finetuning.rank import Ranker
+    from xlnet_ernie.tasks.finetuning.regress import TextRegressor
+    from xlnet_ernie.tasks.finetuning.tag import Tagger
+    from xlnet_ernie.training.optimizer import optimizer
+    from xlnet_ernie.training.pretrainer import Pretrainer
+
+__version__ = "0.1.0"
+__all__ = [
+    "Checkpoints",
+    "Corpus",
+    "EncoderConfig",
+    "Ernie",
+    "MultipleChoice",
+    "Pretrainer",
+    "QuestionAnswerer",
+    "Ranker",
+    "Tagger",
+    "TextClassifier",
+    "TextEncoder",
+    "TextRegressor",
+    "UserError",
+    "XLNet",
+    "choose_strategy",
+    "export",
+    "layers",
+    "load_keras",
+    "optimizer",
+    "tasks",
+]
+
+_HOMES = {
+    "Checkpoints": "distribution.resuming",
+    "Corpus": "corpus.source",
+    "EncoderConfig": "config",
+    "Ernie": "models.ernie",
+    "MultipleChoice": "tasks.finetuning.choice",
+    "Pretrainer": "training.pretrainer",
+    "QuestionAnswerer": "tasks.finetuning.qa",
+    "Ranker": "tasks.finetuning.rank",
+    "Tagger": "tasks.finetuning.tag",
+    "TextClassifier": "tasks.finetuning.classify",
+    "TextEncoder": "tasks.finetuning.encoder",
+    "TextRegressor": "tasks.finetuning.regress",
+    "UserError": "errors",
+    "XLNet": "models.xlnet",
+    "choose_strategy": "distribution.strategy",
+    "export": "exporting.saved_model",
+    "optimizer": "training.optimizer",
+}
+
+
+def load_keras(path: str | PathLike[str], **options: Any) -> Any:
+    """`keras.saving.load_model`, after importing our classes: Keras knows only those that are imported."""
+    for name in (*_HOMES, "layers"):
+        __getattr__(name)
+    return import_module("keras").saving.load_model(path, **options)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,131 @@
+"""Frozen, validated settings of an encoder, and the four standard sizes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from xlnet_ernie.errors import FileError, UserError, suggest
+
+BackboneName = Literal["xlnet", "ernie"]
+Precision = Literal["float32", "mixed_bfloat16", "mixed_float16"]
+SizeName = Literal["tiny", "small", "base", "large"]
+
+
+class Settings(BaseModel):
+    """Settings that cannot change, and that turn a wrong key or value into a `UserError`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, populate_by_name=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping):
+            keys = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in values:
+                if key not in keys and key not in cls.model_fields:
+                    raise ValueError(f"unknown key {key!r}. {suggest(str(key), keys)}")
+        return values
+
+    @classmethod
+    def parse(cls, values: object, source: str = "") -> Self:
+        """Validate `values`. `source` says where they came from, for the error message."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = first["msg"].removeprefix("Value error, ")
+            if first["type"] not in ("value_error", "missing"):
+                problem += f", not {first['input']!r}"
+            where = ".".join(map(str, first["loc"]))
+            raise UserError(": ".join(filter(None, [source, where, problem]))) from None
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with some values changed."""
+        return self.parse({**self.model_dump(exclude_unset=True), **changes})
+
+
+def check_version(values: dict[str, Any], newest: int, path: str | Path) -> dict[str, Any]:
+    """Hand back the content of a stored file, unless a later release wrote it."""
+    if isinstance(version := values.get("format_version"), int) and version > newest:
+        problem = f"has format version {version}, and this release reads up to {newest}"
+        raise FileError(path, f"{problem}. Upgrade xlnet-ernie.")
+    return values
+
+
+class Size(NamedTuple):
+    layers: int
+    width: int
+    heads: int
+    length: int
+    memory: int
+    vocabulary: int
+    dropout: float
+
+
+SIZES: dict[str, Size] = {
+    "tiny": Size(layers=2, width=128, heads=2, length=128, memory=64, vocabulary=8_000, dropout=0.0),
+    "small": Size(layers=4, width=256, heads=4, length=128, memory=96, vocabulary=8_000, dropout=0.1),
+    "base": Size(layers=12, width=768, heads=12, length=512, memory=384, vocabulary=32_000, dropout=0.1),
+    "large": Size(layers=24, width=1024, heads=16, length=512, memory=384, vocabulary=32_000, dropout=0.1),
+}
+
+
+class EncoderConfig(Settings):
+    """The shape of a backbone. `gelu` is the exact form and `gelu_tanh` the approximation."""
+
+    backbone: BackboneName
+    vocab_size: int = Field(gt=0)
+    layers: int = Field(gt=0)
+    width: int = Field(gt=0)
+    heads: int = Field(gt=0)
+    feed_forward: int = Field(gt=0)
+    activation: Literal["gelu", "gelu_tanh", "relu", "silu"] = "gelu"
+    norm_epsilon: float = Field(default=1e-12, gt=0)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    attention_dropout: float = Field(default=0.1, ge=0, lt=1)
+    initializer_range: float = Field(default=0.02, gt=0)
+    task_types: int = Field(default=1, gt=0)
+
+    # ernie only
+    max_positions: int = Field(default=512, gt=0)
+    segment_types: int = Field(default=2, gt=0)
+    mask_token_id: int = Field(default=0, ge=0)
+
+    # xlnet only
+    mem_len: int = Field(default=0, ge=0)
+    clamp_len: int | None = Field(default=None, gt=0)
+    causal: bool = False
+    same_length: bool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"a width of {self.width} cannot be split among {self.heads} heads")
+        if self.backbone == "xlnet" and self.width % 2:
+            raise ValueError("xlnet needs an even width, half for sines and half for cosines")
+        if self.backbone == "ernie" and (self.mem_len or self.clamp_len or self.causal):
+            raise ValueError("mem_len, clamp_len and causal need the xlnet backbone")
+        if self.same_length and not self.causal:
+            raise ValueError("same_length needs causal attention")
+        return self
+
+    @classmethod
+    def of_size(cls, backbone: str, size: str, vocab_size: int, **changes: Any) -> Self:
+        """One of the standard sizes: tiny, small, base or large."""
+        if size not in SIZES:
+            raise UserError(f"unknown size {size!r}. {suggest(size, SIZES)}")
+        preset = SIZES[size]
+        values = {
+            "backbone": backbone,
+            "vocab_size": vocab_size,
+            "layers": preset.layers,
+            "width": preset.width,
+            "heads": preset.heads,
+            "feed_forward": 4 * preset.width,
+            "dropout": preset.dropout,
+            "attention_dropout": preset.dropout,
+            "mem_len": preset.memory if backbone == "xlnet" else 0,
+        }
+        return cls.parse({**values, **changes})

@@ -1,0 +1,27 @@
+"""The errors that the command line shows as one message, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from os import PathLike
+
+
+class UserError(ValueError):
+    """A mistake in what the user gave us. The message names the cause and, if it can, the fix."""
+
+
+class FileError(UserError):
+    """A mistake in a file, at a line (counted from 1) where there is one."""
+
+    def __init__(self, path: str | PathLike[str], problem: str, line: int | None = None) -> None:
+        super().__init__(f"{path}{f', line {line}' if line else ''}: {problem}")
+        self.path, self.problem, self.line = path, problem, line
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), (self.path, self.problem, self.line)
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else all of them."""
+    names = list(known)
+    nearest = get_close_matches(wrong, names, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
