@@ -1,0 +1,62 @@
+import json
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from xlnet_ernie.cli.inspect import inspect
+from xlnet_ernie.errors import UserError
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(content, *options):
+        (tmp_path / "data.csv").write_text(content)
+        app = typer.Typer()
+        app.command()(inspect)
+        return CliRunner().invoke(app, [str(tmp_path / "data.csv"), *options], catch_exceptions=False).stdout
+
+    return run
+
+
+def test_json_holds_counts_and_the_first_five(run):
+    table = "a,b\n" + "".join(f"{n % 2},text {n}\n" for n in range(7))
+    summary = json.loads(run(table, "--task", "classify", "--text", "b", "--label", "1", "--json"))
+    assert (summary["rows"], summary["labels"]) == (7, {"0": 4, "1": 3})
+    assert [(e["text"], e["label"]) for e in summary["examples"]] == [
+        (f"text {n}", str(n % 2)) for n in range(5)
+    ]
+
+
+def test_control_characters_do_not_reach_the_terminal(run):
+    assert r"'good'  'so \x1b[31mred'" in run("text,label\nso \x1b[31mred,good\n", "--task", "classify")
+
+
+def test_an_unlabelled_file_is_shown_with_a_warning(run, caplog):
+    summary = json.loads(run("index,sentence\n0,so good\n", "--task", "classify", "--json"))
+    assert (summary["rows"], summary["labels"]) == (1, {})
+    assert "no column of labels" in caplog.text
+
+
+def test_an_unknown_task_is_refused(run):
+    with pytest.raises(UserError, match="Did you mean 'classify'"):
+        run("text,label\n", "--task", "clasify")
+
+
+FILES = {  # content, rows, labels, and the first row's text and label
+    "classify": ('{"text": "so good", "labels": ["a", "b"]}', 1, {"a": 1, "b": 1}, "so good", ["a", "b"]),
+    "regress": ("text;score\nso good;4,5\nso bad;1\n", 2, {"1": 1, "4.5": 1}, "so good", 4.5),
+    "rank": ("query,title,label\nwho won,we won,1\n", 1, {"1": 1}, "who won", 1),
+    "tag": ("去 O\n北 B-LOC\n京 I-LOC\n\n好 O\n", 2, {"LOC": 1}, "去北京", [["北京", "LOC"]]),
+    "qa": ("question,context,answer\nWho won?,Ann won.,Ann\n", 1, {"answerable": 1}, "Who won?", "Ann"),
+    "choice": ("question,A,B,answer\nWho won?,Ann,Bo,B\n", 1, {"1": 1}, "Who won?", 1),
+}
+
+
+@pytest.mark.parametrize("task", FILES)
+def test_every_task_has_rows_labels_and_examples(run, task):
+    content, *expected = FILES[task]
+    summary = json.loads(run(content, "--task", task, "--json"))
+    example = summary["examples"][0]
+    assert [summary["rows"], summary["labels"], example["text"], example["label"]] == expected
+    assert repr(example["text"]) in run(content, "--task", task)

@@ -1,0 +1,186 @@
+import random
+
+import pytest
+
+from tests.data.forms import as_csv, as_json_lines, as_workbook
+from xlnet_ernie.data.columns import Columns, NoLabelsError
+from xlnet_ernie.data.tagged import Entity, Tagged, open_tagged, read_tagged
+from xlnet_ernie.errors import FileError
+
+SENTENCES = [
+    [("Ann", "B-PER"), ("Lee", "I-PER"), ("is", "O"), ("#", "O"), ("1", "O"), (",", "O"), ("text", "O")],
+    [("#win", "O"), ('"', "O"), ("Rome", "B-LOC"), ("Oslo", "B-LOC")],
+]
+EXPECTED = [
+    Tagged("Ann Lee is # 1 , text", (Entity(0, 7, "PER"),)),
+    Tagged('#win " Rome Oslo', (Entity(7, 11, "LOC"), Entity(12, 16, "LOC"))),
+]
+LISTS = [tuple(map(list, zip(*sentence, strict=True))) for sentence in SENTENCES]
+DOWN = [(n, i, *pair) for n, sentence in enumerate(SENTENCES, 1) for i, pair in enumerate(sentence)]
+
+
+def conll(line, between="\n", above="", sentences=SENTENCES):
+    return between.join(
+        above + "".join(line.format(n=n, w=w, t=t) + "\n" for n, (w, t) in enumerate(sentence, 1))
+        for sentence in sentences
+    )
+
+
+def with_spans(record):
+    return [record(row.text, [(e.start, e.end, e.label) for e in row.entities]) for row in EXPECTED]
+
+
+def cluener(text, spans):
+    types = {}
+    for start, end, label in spans:
+        types.setdefault(label, {})[text[start:end]] = [[start, end - 1]]
+    return {"text": text, "label": types}
+
+
+def label_studio(text, spans):
+    results = [{"value": {"start": a, "end": b, "labels": [label]}} for a, b, label in spans]
+    return {"id": 1, "data": {"text": text}, "annotations": [{"result": results}]}
+
+
+FORMS = {
+    "tabs": conll("{w}\t{t}"),
+    "spaces, no final break": conll("{w}  {t}").rstrip(),
+    "breaks that hold a tab": conll("{w}\t{t}", "\t\n \n"),
+    "CoNLL-2003": "-DOCSTART- -X- -X- O\n\n" + conll("{w} NN B-NP {t}"),
+    "comments and an index": conll("{n}\t{w}\t{t}\t-", above="# id = 1\n# text = a b\n"),
+    "comments of two words": conll("{w} {t}", "", above="# sentence\n"),
+    "tag first": conll("{t}\t{w}"),
+    "an inner layer": conll("{w}\t{t}\tO").replace("I-PER\tO", "I-PER\tB-X"),
+    "CoNLL-U": conll(
+        "{n}\t{w}" + "\t_" * 7 + "\tSpaceAfter=No|name={t}", above="1-2\tAnn's" + "\t_" * 8 + "\n"
+    ),
+    "a title and a header": "Our own corpus\nword\ttag\n" + conll("{w}\t{t}"),
+    "UTF-16 and CRLF": conll("{w} {t}").replace("\n", "\r\n").encode("utf-16"),
+    "quoted TSV": as_csv([*SENTENCES[0], (), *SENTENCES[1]], delimiter="\t"),
+    "CSV with blank rows": as_csv([*SENTENCES[0], ("", ""), *SENTENCES[1]]),
+    "xlsx with blank rows": as_workbook([("Token", "Tag"), *SENTENCES[0], (), *SENTENCES[1]]),
+    "a sentence column": as_csv([("sentence_id", "words", "labels"), *((n, w, t) for n, _, w, t in DOWN)]),
+    "the same, no header": as_csv((n, w, t) for n, _, w, t in DOWN),
+    "filled once": as_csv(
+        [("Sentence #", "Word", "Tag"), *(("" if i else f"Sentence: {n}", w, t) for n, i, w, t in DOWN)]
+    ),
+    "an index that restarts": as_csv((i, w, t) for _, i, w, t in DOWN),
+    "ERNIE": "text_a\tlabel\n" + "\n".join("\t".join(map("\x02".join, pair)) for pair in LISTS),
+    "spaced cells": as_csv([" ".join(cell) for cell in pair] for pair in LISTS),
+    "lists": as_json_lines({"tokens": w, "chunk_tags": ["B-NP"] * len(w), "ner_tags": t} for w, t in LISTS),
+    "printed lists": as_csv([("tokens", "tags"), *LISTS]),
+    "printed arrays": as_csv(
+        [("tokens", "tags"), *([str(c).replace("', ", "' ") for c in p] for p in LISTS)]
+    ),
+    "pairs": SENTENCES,
+    "spaCy": with_spans(lambda text, spans: [text, {"entities": spans}]),
+    "doccano": as_json_lines(with_spans(lambda text, spans: {"text": text, "label": spans, "relations": []})),
+    "ends included": with_spans(lambda text, s: {"text": text, "spans": [(a, b - 1, t) for a, b, t in s]}),
+    "CLUENER": as_json_lines(with_spans(cluener)),
+    "Label Studio": with_spans(label_studio),
+    "token spans": [
+        {"tokens": LISTS[0][0], "entities": [{"type": "PER", "start": 0, "end": 2}]},
+        {"tokens": LISTS[1][0], "entities": [{"type": "LOC", "start": n, "end": n + 1} for n in (2, 3)]},
+    ],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_layout_gives_the_same_sentences(save, form):
+    path = save(FORMS[form], "data.csv")
+    assert read_tagged(path) == EXPECTED
+    assert read_tagged(path, labelled=False) == [Tagged(row.text, ()) for row in EXPECTED]
+
+
+def spell(scheme, length, label, follows_its_type):
+    if scheme == "IO":
+        return [label] * length
+    if scheme == "IOB1":
+        return [f"{'B' if follows_its_type and not n else 'I'}-{label}" for n in range(length)]
+    begin, inside, end, single = {"BIO": "BIIB", "BIOES": "BIES", "BILOU": "BILU", "BMES": "BMES"}[scheme]
+    return [f"{p}-{label}" for p in (single if length == 1 else begin + inside * (length - 2) + end)]
+
+
+@pytest.mark.parametrize("scheme", ["BIO", "IOB1", "BIOES", "BILOU", "BMES", "IO"])
+def test_random_entities_come_back_in_every_scheme(save, scheme):
+    rng = random.Random(0)
+    sentences, expected = [], []
+    for _ in range(60):
+        tags, entities, before = [], [], None
+        for label in rng.choices([None, None, "PER", "creative-work"], k=rng.randint(1, 7)):
+            label = None if scheme == "IO" and label == before else label
+            length = rng.randint(1, 4)
+            entities += [Entity(len(tags), len(tags) + length, label)] if label else []
+            tags += spell(scheme, length, label, label == before) if label else ["O"] * length
+            before = label
+        text = "".join(rng.choices("北京大学1A#，", k=len(tags)))
+        sentences.append(list(zip(text, tags, strict=True)))
+        expected.append(Tagged(text, tuple(entities)))
+    found = open_tagged(save(conll("{w} {t}", sentences=sentences)), Columns())
+    assert (found.rows, found.notes["scheme"]) == (expected, scheme)
+
+
+def test_chinese_has_spaces_only_between_latin_words(save):
+    words = {"tokens": ["我", "住在", "New", "York", "附近"], "tags": ["O", "O", "B-LOC", "I-LOC", "O"]}
+    assert read_tagged(save(words)) == [Tagged("我住在New York附近", (Entity(3, 11, "LOC"),))]
+    characters = {"text": "去 北京", "labels": "O O B-LOC I-LOC"}
+    assert read_tagged(save(characters)) == [Tagged("去 北京", (Entity(2, 4, "LOC"),))]
+
+
+def test_tokens_and_types_may_hold_spaces(save):
+    path = save("in\tO\nNew York\tB-Home Town\nnow\tO\n")
+    assert read_tagged(path) == [Tagged("in New York now", (Entity(3, 11, "Home Town"),))]
+
+
+def test_numbered_tags_need_their_names(save):
+    path = save({"tokens": ["in", "Rome"], "ner_tags": [0, 1]})
+    with pytest.raises(FileError, match=r"labels\.json"):
+        read_tagged(path)
+    for names in (["O", "B-LOC"], {"B-LOC": 1, "O": 0}):
+        save(names, "labels.json")
+        assert read_tagged(path) == [Tagged("in Rome", (Entity(3, 7, "LOC"),))]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [conll("{w}"), "\n".join(row.text for row in EXPECTED), [{"tokens": tokens} for tokens, _ in LISTS]],
+)
+def test_unlabelled_files(save, content):
+    assert read_tagged(save(content), labelled=False) == [Tagged(row.text, ()) for row in EXPECTED]
+    with pytest.raises(NoLabelsError):
+        read_tagged(save(content))
+
+
+def test_what_is_mended_or_left_out_is_reported(save, caplog):
+    spans = [
+        {"start": 0, "end": 4, "label": "LOC"},
+        {"start": 0, "end": 10, "label": "ORG"},
+        {"start": 11, "end": 14, "label": "PER", "text": "Ann"},
+    ]
+    (row,) = read_tagged(save({"text": "Rome Bank pays Ann", "entities": spans}))
+    assert row.entities == (Entity(0, 9, "ORG"), Entity(15, 18, "PER"))
+    assert "overlaps a longer one" in caplog.text
+    assert "moved to the nearest match" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a O\nb B-PER\n\nc O\nd B-ORG\n", "line 5: the label 'ORG' was not seen"),
+        ("a O\nb B-PER\nc\nd O\n", "line 3: has 1 columns"),
+        ("a O\nb B-PER\nc I-PER\nd PER\ne O\nf O\n", "line 4: 'PER' is not a tag"),
+        ("a B-PER O\nb O B-PER\n", "could be in column 2 .* or column 3 .*--label"),
+        ('{"tokens": ["a"], "tags": ["O"]}\n{"tokens": ["a", "b"], "tags": ["O"]}', "line 2: has 2 tokens"),
+        ('{"text": "Ann", "entities": [[0, 9, "PER"]]}', "line 1: the PER span .* not inside"),
+        ('{"text": "Ann", "entities": [[0, 3]]}', "must be like"),
+        ("text,label\nthe soup was cold,bad\nwhat a fine view,good\n", "line 2: has 4 tokens and 1 tags"),
+    ],
+)
+def test_faults_are_named(save, content, message):
+    with pytest.raises(FileError, match=message):
+        read_tagged(save(content), known_labels=["PER"])
+
+
+def test_rows_of_one_token_among_sentences_are_not_merged(save):
+    rows = read_tagged(save("text\tlabel\nAnn is here\tB-PER O O\nok\tO\nhi\tO\n"))
+    assert [row.text for row in rows] == ["Ann is here", "ok", "hi"]

@@ -1,0 +1,136 @@
+import json
+
+import pytest
+from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+from tests.text.tokenizer_examples import WORDPIECES, small_tokenizer, unigram_model
+from xlnet_ernie.errors import FileError
+from xlnet_ernie.text.hugging_face import write_hugging_face_tokenizer
+from xlnet_ernie.text.loading import load_tokenizer
+
+VOCABULARY = "\n".join(WORDPIECES) + "\n"
+CONFIG = "tokenizer_config.json"
+
+
+def load(folder, files):
+    for name, content in files.items():
+        content = json.dumps(content) if isinstance(content, dict) else content
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_tokenizer(folder)
+
+
+def bpe_model():
+    proto = ModelProto.FromString(unigram_model())
+    proto.trainer_spec.model_type = TrainerSpec.BPE
+    return proto.SerializeToString()
+
+
+@pytest.mark.parametrize("backbone", [None, "xlnet", "ernie"])
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("wordpiece", {"lowercase": False}),
+        ("wordpiece", {"strip_accents": False}),
+        ("wordpiece", {"split_chinese": False}),
+        ("sentencepiece", {"lowercase": True}),
+        ("sentencepiece", {"strip_accents": False}),
+    ],
+)
+def test_written_files_read_back(tmp_path, kind, settings, backbone):
+    tokenizer = small_tokenizer(kind, **settings)
+    if backbone:
+        write_hugging_face_tokenizer(tokenizer, tmp_path, backbone, 128)
+    else:
+        tokenizer.save(tmp_path)
+    assert load_tokenizer(tmp_path).get_config() == tokenizer.get_config()
+
+
+def test_tokenizer_json_alone_is_enough(tmp_path):
+    tokenizer = small_tokenizer("wordpiece", lowercase=False)
+    write_hugging_face_tokenizer(tokenizer, tmp_path, "ernie", 128)
+    (tmp_path / "vocab.txt").unlink()
+    (tmp_path / CONFIG).unlink()
+    assert load_tokenizer(tmp_path).get_config() == tokenizer.get_config()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        VOCABULARY.rstrip(),
+        "\ufeff" + VOCABULARY.replace("\n", "\r\n") + "\r\n",
+        "".join(f"{piece}\t{index}\n" for index, piece in reversed(list(enumerate(WORDPIECES)))),
+    ],
+    ids=["no final newline", "windows", "paddle"],
+)
+def test_forms_of_vocab_txt(tmp_path, content):
+    assert load(tmp_path, {"vocab.txt": content}).get_config() == small_tokenizer("wordpiece").get_config()
+
+
+def test_only_a_newline_ends_a_piece(tmp_path):
+    assert load(tmp_path, {"vocab.txt": "\u2028\n\x85\n" + VOCABULARY}).pieces[2:] == tuple(WORDPIECES)
+
+
+def test_a_bare_sentencepiece_model_keeps_case_and_strips_accents(tmp_path):
+    tokenizer = load(tmp_path, {"spiece.model": unigram_model()})
+    assert (tokenizer.lowercase, tokenizer.strip_accents) == (False, True)
+
+
+def test_special_tokens_are_named_by_the_files(tmp_path):
+    files = {
+        "vocab.txt": "<mask>\nEND\n" + VOCABULARY,
+        "special_tokens_map.json": {"mask_token": {"content": "<mask>"}, "sep_token": "[SEP]"},
+        CONFIG: {"sep_token": "END", "do_lower_case": False},
+    }
+    tokenizer = load(tmp_path, files)
+    assert (tokenizer.special.mask, tokenizer.special.sep) == (0, 1)
+    assert tokenizer.special.sep not in tokenizer.encode(["END"])[0]
+
+
+@pytest.mark.parametrize(
+    ("files", "warning"),
+    [
+        ({"vocab.txt": VOCABULARY, "added_tokens.json": {"covid": 999}}, "'covid'"),
+        ({"vocab.txt": VOCABULARY + "".join(f"Name{n}\n" for n in range(50))}, "has capitals"),
+    ],
+)
+def test_warnings(tmp_path, caplog, files, warning):
+    load(tmp_path, files)
+    assert warning in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({}, "holds no tokenizer"),
+        ({"vocab.txt": ""}, "vocab.txt: the vocabulary lacks its pad token"),
+        ({"vocab.txt": b"a\n\xff\n"}, "vocab.txt, line 2: is not UTF-8"),
+        ({"vocab.txt": "a\t0\nb\n"}, "vocab.txt, line 2: expected a token, a tab and an id"),
+        ({"vocab.txt": "a\t0\nb\t2\n"}, "vocab.txt: ids must count up"),
+        ({"vocab.txt": VOCABULARY, CONFIG: "{\n,"}, "config.json, line 2: is not valid JSON"),
+        ({"vocab.txt": VOCABULARY, CONFIG: "[]"}, "config.json: must hold a JSON object"),
+        ({"vocab.txt": VOCABULARY, CONFIG: {"do_lower_case": "no"}}, "config.json: do_lower_case must be"),
+        ({"vocab.txt": VOCABULARY, CONFIG: {"tokenizer_class": "BertJapaneseTokenizer"}}, "not supported"),
+        ({"tokenizer.json": {"model": {"type": "BPE"}}}, "tokenizer.json: its model is BPE"),
+        ({"tokenizer.json": {"model": {"type": "WordPiece"}}}, "tokenizer.json: it does not clean and split"),
+        ({"spiece.model": b""}, "spiece.model: this is not a SentencePiece model"),
+        ({"spiece.model": unigram_model()[:5000]}, "spiece.model: .* cut short"),
+        ({"spiece.model": "version https://git-lfs"}, "spiece.model: is a Git LFS pointer"),
+        ({"spiece.model": bpe_model()}, "spiece.model: only unigram"),
+    ],
+)
+def test_bad_files_are_named(tmp_path, files, message):
+    with pytest.raises(FileError, match=message):
+        load(tmp_path, files)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "special"),
+    [
+        ("xlnet-base-cased", 32000, (5, 0, 3, 4, 6)),
+        ("ernie-2.0-base-en", 30522, (0, 100, 101, 102, 103)),
+        ("ernie-1.0-zh", 17964, (0, 17963, 1, 2, 3)),
+    ],
+)
+def test_published_vocabularies(shared_data, name, size, special):
+    tokenizer = load_tokenizer(shared_data / "tokenizers" / name)
+    assert (tokenizer.vocab_size, tokenizer.special) == (size, special)

@@ -1,0 +1,141 @@
+"""Documents to token ids, flags and boundaries, a batch at a time."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from xlnet_ernie.corpus.bulk import BulkTokenizer
+from xlnet_ernie.corpus.split import CAPITALIZED, ENTITY, ENTITY_START, PHRASE, PHRASE_START, WORD_START
+from xlnet_ernie.data.documents import Document
+from xlnet_ernie.text.lexicon import Lexicon
+from xlnet_ernie.text.sentences import sentence_starts
+from xlnet_ernie.text.spans import Mention, WordStatistics, find_mentions
+from xlnet_ernie.text.words import CAPITAL, Words, find_words
+
+if TYPE_CHECKING:
+    from xlnet_ernie.text.tokenizer import Tokenizer
+
+_SPAN_FLAGS = {"phrase": (PHRASE, PHRASE_START), "entity": (ENTITY, ENTITY_START)}
+
+
+class EncodedBatch(NamedTuple):
+    """Documents end to end. Whatever had no tokens has been left out."""
+
+    ids: np.ndarray
+    flags: np.ndarray
+    sentence_lengths: np.ndarray  # in tokens
+    paragraph_lengths: np.ndarray  # in sentences
+    document_lengths: np.ndarray  # in sentences
+    title_ids: np.ndarray
+    title_lengths: np.ndarray  # in tokens, one per document
+
+
+class DocumentEncoder:
+    """Holds no state that changes, so threads can share it."""
+
+    def __init__(self, tokenizer: "Tokenizer", statistics: WordStatistics, lexicon: Lexicon | None) -> None:
+        self.tokenizer, self.statistics, self.lexicon = tokenizer, statistics, lexicon
+        self._pieces = BulkTokenizer(tokenizer)
+
+    def encode(self, documents: Sequence[Document]) -> EncodedBatch:
+        paragraphs = [paragraph for document in documents for paragraph in document.paragraphs]
+        text = "\n".join(paragraphs)
+        paragraph_at = np.cumsum([0, *(len(paragraph) + 1 for paragraph in paragraphs)])
+        first_paragraphs = np.cumsum([0, *(len(document.paragraphs) for document in documents)])
+
+        given = self._given_mentions(text, documents, paragraph_at, first_paragraphs)
+        words = find_words(text, [edge for mention in given for edge in mention[:2]])
+        sentence_at = _sentence_offsets(paragraphs, paragraph_at, given)
+        ids, starts, ends, lengths = self._tokenize(text, sentence_at)
+        mentions = given + find_mentions(words, sentence_at, self.statistics)
+        flags = _flags(words, starts, ends, lengths, mentions)
+
+        paragraph_of = np.searchsorted(paragraph_at, sentence_at[lengths > 0], side="right") - 1
+        document_of = np.searchsorted(first_paragraphs, paragraph_of, side="right") - 1
+        kept, document_lengths = np.unique(document_of, return_counts=True)
+        titles = self._pieces([documents[number].title for number in kept])
+        paragraph_lengths = np.unique(paragraph_of, return_counts=True)[1]
+        return EncodedBatch(
+            ids, flags, lengths[lengths > 0], paragraph_lengths, document_lengths, titles.ids, titles.lengths
+        )
+
+    def _given_mentions(
+        self, text: str, documents: Sequence[Document], paragraph_at: np.ndarray, first_paragraphs: np.ndarray
+    ) -> list[Mention]:
+        """Annotated spans, then the lexicon's. Of two that overlap, the earlier or longer one stays."""
+        annotated = [
+            Mention(at + span.start, at + span.end, span.kind)
+            for document, first in zip(documents, first_paragraphs, strict=False)
+            for span in document.spans
+            for at in [int(paragraph_at[first + span.paragraph])]
+        ]
+        taken, kept = bytearray(len(text)), []
+        for source in (annotated, self.lexicon.find(text) if self.lexicon else []):
+            for mention in sorted(source, key=lambda mention: (mention.start, -mention.end)):
+                if _claim(taken, mention.start, mention.end):
+                    kept.append(mention)
+        return kept
+
+    def _tokenize(self, text: str, sentence_at: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Ids, their first and past-the-last characters in `text`, and the tokens in each sentence.
+
+        Sentences are tokenized alone, so that no piece tells where in its paragraph a sentence stood.
+        """
+        edges = [*sentence_at.tolist(), len(text)]
+        sentences = [text[start:stop].rstrip() for start, stop in pairwise(edges)]
+        ids, starts, ends, lengths = self._pieces(sentences)
+        shift = np.repeat(sentence_at, lengths)
+        return ids, starts + shift, ends + shift, lengths
+
+
+def _sentence_offsets(paragraphs: list[str], paragraph_at: np.ndarray, given: list[Mention]) -> np.ndarray:
+    """Where sentences begin. None begins inside a given span, such as "Yahoo! Japan"."""
+    placed = zip(paragraphs, paragraph_at.tolist(), strict=False)
+    offsets = np.array([at + start for text, at in placed for start in sentence_starts(text)], np.int64)
+    opened = np.searchsorted(sorted(mention.start for mention in given), offsets, side="left")
+    closed = np.searchsorted(sorted(mention.end for mention in given), offsets, side="right")
+    return offsets[opened == closed]
+
+
+def _flags(
+    words: Words, starts: np.ndarray, ends: np.ndarray, sentence_lengths: np.ndarray, mentions: list[Mention]
+) -> np.ndarray:
+    """Carry words and spans over from characters to tokens. Earlier mentions win over later ones."""
+    if not len(starts):
+        return np.empty(0, np.uint8)
+    lasts = np.maximum(ends - 1, starts)  # a lone "▁" has an empty range, at the start of its word
+
+    # A piece that straddles two words joins them.
+    word_at = np.zeros(len(words.codes) + 1, np.int32)
+    word_at[words.starts] = 1
+    word_at = word_at.cumsum(dtype=np.int32)
+    opens = word_at[starts] > np.append(-1, word_at[lasts[:-1]])
+    sentence_opens = np.zeros(len(starts), bool)
+    sentence_opens[(np.cumsum(sentence_lengths) - sentence_lengths)[sentence_lengths > 0]] = True
+    opens |= sentence_opens
+    word_of, word_starts = opens.cumsum() - 1, np.append(np.flatnonzero(opens), len(opens))
+
+    capitalized = words.kinds.take(starts[opens], mode="clip")[word_of] == CAPITAL
+    flags = (opens * WORD_START + capitalized * CAPITALIZED).astype(np.uint8)
+
+    edges = np.array([mention[:2] for mention in mentions], np.int64).reshape(-1, 2)
+    first, last = np.searchsorted(lasts, edges[:, 0]), np.searchsorted(starts, edges[:, 1]) - 1
+    sentence_of = sentence_opens.cumsum()
+    usable = np.flatnonzero((first <= last) & (sentence_of.take(first, mode="clip") == sentence_of[last]))
+    begins, stops = word_starts[word_of[first[usable]]], word_starts[word_of[last[usable]] + 1]
+    span_flags = bytearray(len(flags))
+    for number, begin, stop in zip(usable.tolist(), begins.tolist(), stops.tolist(), strict=True):
+        inside, opening = _SPAN_FLAGS[mentions[number].kind]
+        if _claim(span_flags, begin, stop, inside):
+            span_flags[begin] |= opening
+    return flags | np.frombuffer(span_flags, np.uint8)
+
+
+def _claim(taken: bytearray, start: int, stop: int, mark: int = 1) -> bool:
+    """Mark a range, unless it is empty or part of it is marked already."""
+    free = start < stop and taken.count(0, start, stop) == stop - start
+    if free:
+        taken[start:stop] = bytes([mark]) * (stop - start)
+    return free

@@ -1,0 +1,123 @@
+"""Choosing the held-out documents, by a hash of their text, so that order and place change nothing."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from xlnet_ernie.data.documents import Document, Span
+from xlnet_ernie.text.sentences import sentence_starts
+
+HELD_OUT_SHARE = 0.04
+MOST_HELD_OUT_CHARACTERS = 4_000_000
+FEWEST_HELD_OUT = 8  # documents
+FEWEST_WHOLE_DOCUMENTS = 5 * FEWEST_HELD_OUT  # a corpus with fewer is cut into passages
+LONG_DOCUMENT = 50_000  # characters
+CANDIDATES = 20_000
+_READABLE = re.compile(r"\w")
+
+
+def document_key(document: Document) -> bytes:
+    """Equal for documents that differ only in title, case or white space."""
+    text = "".join(document.paragraphs).lower().encode()
+    return hashlib.blake2b(text.translate(None, b" \t\r\n"), digest_size=12).digest()
+
+
+def characters(document: Document) -> int:
+    return sum(map(len, document.paragraphs))
+
+
+@dataclass
+class _Candidate:
+    size: int
+    copies: int = 0
+
+
+class Census:
+    """Measures a corpus as it passes, remembering only the documents with the lowest keys."""
+
+    def __init__(self) -> None:
+        self.characters = 0
+        self._candidates: dict[bytes, _Candidate] = {}
+        self._highest = b"\xff" * 13
+
+    def add(self, document: Document) -> None:
+        size, key = characters(document), document_key(document)
+        self.characters += size
+        if key <= self._highest and any(map(_READABLE.search, document.paragraphs)):
+            self._candidates.setdefault(key, _Candidate(size)).copies += 1
+            if len(self._candidates) == 2 * CANDIDATES:
+                self._candidates = dict(self._lowest())
+                self._highest = max(self._candidates)
+
+    @property
+    def distinct(self) -> int:
+        """How many different documents hold a word, counted up to `CANDIDATES`."""
+        return min(len(self._candidates), CANDIDATES)
+
+    def passage_size(self) -> int | None:
+        """The length to cut documents to, if they are too few or one of them is much of the text."""
+        sizes = [candidate.size for _, candidate in self._lowest()]
+        text = sum(sizes)
+        # To hold out eight of a few dozen books would waste much of the text.
+        long = text > LONG_DOCUMENT * len(sizes)
+        fewest = FEWEST_HELD_OUT / HELD_OUT_SHARE if long else FEWEST_WHOLE_DOCUMENTS
+        if len(sizes) >= fewest and 4 * max(sizes) <= self.characters:
+            return None
+        # Enough passages that the held-out ones are a small share, yet long enough for several sentences.
+        return max(min(text // 200, 10_000), min(text // 48, 1_500), 1)
+
+    def held_out(self) -> set[bytes]:
+        """The keys to hold out. All copies of a document share a key, so they land on one side."""
+        weights = {key: candidate.size * candidate.copies for key, candidate in self._lowest()}
+        budget = min(HELD_OUT_SHARE * self.characters, MOST_HELD_OUT_CHARACTERS)
+        # One long document would use up the budget, and the estimate would rest on it alone.
+        longest = max(budget / 4, 2 * sum(weights.values()) / len(weights))
+        most = len(weights) // 5
+        chosen: set[bytes] = set()
+        for key, weight in weights.items():
+            if len(chosen) >= FEWEST_HELD_OUT and (budget <= 0 or len(chosen) >= most):
+                break
+            if weight <= longest:
+                chosen.add(key)
+                budget -= weight
+        return chosen
+
+    def _lowest(self) -> list[tuple[bytes, _Candidate]]:
+        return sorted(self._candidates.items(), key=lambda item: item[0])[:CANDIDATES]
+
+
+def cut_into_passages(document: Document, size: int) -> Iterator[Document]:
+    """Passages of at least `size` characters, but for the last. Only the first keeps the title.
+
+    Cuts fall between paragraphs, or in a long one between sentences, and never inside a span.
+    """
+    if characters(document) <= size:
+        yield document
+        return
+    title, length = document.title, 0
+    paragraphs: list[str] = []
+    spans: list[Span] = []
+    for text, at, its_spans in _pieces(document, size):
+        spans += (Span(len(paragraphs), span.start - at, span.end - at, span.kind) for span in its_spans)
+        paragraphs.append(text)
+        length += len(text)
+        if length >= size:
+            yield Document(tuple(paragraphs), title, tuple(spans))
+            title, length, paragraphs, spans = "", 0, [], []
+    if paragraphs:
+        yield Document(tuple(paragraphs), title, tuple(spans))
+
+
+def _pieces(document: Document, size: int) -> Iterator[tuple[str, int, Iterable[Span]]]:
+    """Paragraphs or parts of them, each with its offset in the paragraph and its spans."""
+    spans_in: dict[int, list[Span]] = {}
+    for span in document.spans:
+        spans_in.setdefault(span.paragraph, []).append(span)
+    for number, text in enumerate(document.paragraphs):
+        spans, at = spans_in.get(number, []), 0
+        for cut in sentence_starts(text) if len(text) > size else []:
+            if cut - at >= size and not any(span.start < cut < span.end for span in spans):
+                yield text[at:cut], at, [span for span in spans if at <= span.start < cut]
+                at = cut
+        yield text[at:], at, [span for span in spans if at <= span.start]

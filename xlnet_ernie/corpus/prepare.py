@@ -1,0 +1,153 @@
+"""Raw text to a prepared corpus, in memory that does not grow with it.
+
+The workers are threads. The tokenizer and the array work run outside the interpreter lock, and threads
+need no start-up, no second copy of TensorFlow and no `__main__` guard in the user's script.
+"""
+
+import logging
+import os
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from xlnet_ernie.corpus.encoding import DocumentEncoder, EncodedBatch
+from xlnet_ernie.corpus.held_out import characters
+from xlnet_ernie.corpus.prepared import (
+    FORMAT_VERSION,
+    MANIFEST,
+    Manifest,
+    Origin,
+    PreparedCorpus,
+    Source,
+)
+from xlnet_ernie.corpus.raw import RawFiles, combine
+from xlnet_ernie.corpus.survey import Survey
+from xlnet_ernie.corpus.writing import SplitWriter
+from xlnet_ernie.data.documents import Document
+from xlnet_ernie.data.stored import write_json
+from xlnet_ernie.errors import FileError, UserError
+from xlnet_ernie.files import as_path, atomic_folder, check_output_folder
+from xlnet_ernie.progress import Progress
+from xlnet_ernie.text.lexicon import Lexicon
+from xlnet_ernie.text.spans import WordStatistics
+
+if TYPE_CHECKING:
+    from xlnet_ernie.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+
+BATCH_CHARACTERS = 250_000  # larger batches fall out of the processor's cache
+MOST_WORKERS = 8  # more would only wait for the interpreter lock
+
+
+def prepare(
+    sources: Sequence[Source] | Source,
+    out: Source,
+    *,
+    tokenizer: "Tokenizer | None" = None,
+    vocab_size: int = 8000,
+    lexicon: Source | None = None,
+    overwrite: bool = False,
+) -> PreparedCorpus:
+    """Tokenize files, folders or globs into the folder `out`, which appears whole or not at all.
+
+    Without a `tokenizer`, one of at most `vocab_size` pieces is trained on the training documents.
+    """
+    return prepare_files(RawFiles(sources, lexicon), as_path(out), tokenizer, vocab_size, overwrite)
+
+
+def prepare_files(
+    raw: RawFiles, out: Path, tokenizer: "Tokenizer | None", vocab_size: int, overwrite: bool = False
+) -> PreparedCorpus:
+    """`prepare`, for files that have been found already."""
+    check_output_folder(out, overwrite=overwrite, marker=MANIFEST)
+    lexicon = Lexicon.read(raw.lexicon) if raw.lexicon else None
+    try:
+        with atomic_folder(out, marker=MANIFEST) as folder, tempfile.TemporaryFile(dir=folder) as spool:
+            survey = Survey(raw, spool)
+            texts = map("\n".join, _batches(survey.training_paragraphs(), len))
+            if lexicon and not any(map(lexicon.find, texts)):
+                log.warning("%s: none of its entries is in the text. It takes one entry a line.", raw.lexicon)
+            trained_size = vocab_size if tokenizer is None else None
+            if tokenizer is None:
+                from xlnet_ernie.text.vocabulary import train_tokenizer
+
+                log.info("Training a vocabulary of at most %d pieces", vocab_size)
+                tokenizer = train_tokenizer(survey.training_paragraphs(), vocab_size)
+            tokenizer.save(folder / "tokenizer")
+            origin = Origin(
+                files=raw.files_fingerprint,
+                lexicon=raw.lexicon_fingerprint,
+                tokenizer=tokenizer.fingerprint,
+                vocab_size=trained_size,
+            )
+            statistics = WordStatistics.of(map("\n".join, _batches(survey.sample(), len)))
+            manifest = _write_splits(survey, DocumentEncoder(tokenizer, statistics, lexicon), folder, origin)
+            if not manifest.train.tokens or not manifest.held_out.tokens:
+                raise UserError(f"{raw.name}: the tokenizer finds too few tokens in this text")
+            write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
+    except OSError as error:
+        raise FileError(out, f"cannot be written: {error.strerror or error}") from None
+    corpus = PreparedCorpus.open(out)
+    corpus.tokenizer = tokenizer
+    return corpus
+
+
+def _write_splits(survey: Survey, encoder: DocumentEncoder, folder: Path, origin: Origin) -> Manifest:
+    vocab_size = encoder.tokenizer.vocab_size
+    train, held_out = SplitWriter(folder / "train", vocab_size), SplitWriter(folder / "held-out", vocab_size)
+    with Progress("Tokenizing", survey.characters / 1e3, "thousand characters") as progress:
+        for held, size, batch in _encode_in_order(encoder, _batches_by_side(survey)):
+            (held_out if held else train).add(batch)
+            progress.advance(size / 1e3)
+    layouts = {"train": train.finish(), "held_out": held_out.finish()}
+    fingerprint = combine([origin.tokenizer, train.fingerprint, held_out.fingerprint])
+    return Manifest(format_version=FORMAT_VERSION, fingerprint=fingerprint, origin=origin, **layouts)
+
+
+def _batches_by_side(survey: Survey) -> Iterator[tuple[bool, list[Document]]]:
+    for batch in _batches(survey.documents(), lambda pair: characters(pair[0])):
+        for side in (False, True):
+            if documents := [document for document, held in batch if held == side]:
+                yield side, documents
+
+
+def _encode_in_order(
+    encoder: DocumentEncoder, batches: Iterable[tuple[bool, list[Document]]]
+) -> Iterator[tuple[bool, int, EncodedBatch]]:
+    """Each batch's side, characters and encoding. Only a few batches are under way at a time."""
+
+    def encode(held: bool, documents: list[Document]) -> tuple[bool, int, EncodedBatch]:
+        return held, sum(map(characters, documents)), encoder.encode(documents)
+
+    workers = worker_count()
+    pending: deque[Future[tuple[bool, int, EncodedBatch]]] = deque()
+    with ThreadPoolExecutor(workers, thread_name_prefix="prepare") as pool:
+        for batch in batches:
+            pending.append(pool.submit(encode, *batch))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def worker_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores + 1, MOST_WORKERS)
+
+
+def _batches(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
+    batch: list[Item] = []
+    total = 0
+    for item in items:
+        batch.append(item)
+        total += size(item)
+        if total >= BATCH_CHARACTERS:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,77 @@
+"""A prepared corpus on disk: a manifest, a tokenizer, and the training and held-out splits."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from xlnet_ernie.config import Settings, check_version
+from xlnet_ernie.corpus.split import Split, SplitLayout
+from xlnet_ernie.data.stored import read_json
+from xlnet_ernie.errors import FileError
+from xlnet_ernie.files import as_path
+
+if TYPE_CHECKING:
+    from xlnet_ernie.text.tokenizer import Tokenizer
+
+Source = str | os.PathLike[str]
+
+MANIFEST = "prepared-corpus.json"
+FORMAT_VERSION = 1
+
+
+class Origin(Settings):
+    """What a corpus was prepared from, as fingerprints."""
+
+    files: str
+    lexicon: str | None
+    tokenizer: str
+    vocab_size: int | None  # the size that was asked for, if the vocabulary was trained on this corpus
+
+
+class Manifest(Settings):
+    format_version: int
+    fingerprint: str
+    origin: Origin
+    train: SplitLayout
+    held_out: SplitLayout
+
+
+def is_prepared(folder: Source) -> bool:
+    return os.path.isfile(as_path(folder) / MANIFEST)  # noqa: PTH113 (Path's raises on a very long name)
+
+
+class PreparedCorpus:
+    """What `prepare` wrote. Opening it reads no tokens, and only `tokenizer` imports TensorFlow.
+
+    Attributes:
+        train, held_out: the two splits.
+        fingerprint: a hash of the tokenizer and of all that both splits hold.
+    """
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder, self.fingerprint, self.origin = folder, manifest.fingerprint, manifest.origin
+        self.train = Split(folder / "train", manifest.train)
+        self.held_out = Split(folder / "held-out", manifest.held_out)
+
+    @classmethod
+    def open(cls, folder: Source) -> Self:
+        folder = as_path(folder)
+        if not is_prepared(folder):
+            raise FileError(folder, f"is not a prepared corpus: it has no {MANIFEST}")
+        return cls(folder.absolute(), _read_manifest(folder / MANIFEST))
+
+    @cached_property
+    def tokenizer(self) -> "Tokenizer":
+        from xlnet_ernie.text.loading import load_tokenizer
+
+        tokenizer = load_tokenizer(self.folder / "tokenizer")
+        if tokenizer.fingerprint != self.origin.tokenizer:
+            raise FileError(
+                self.folder / "tokenizer", "is not the tokenizer that this corpus was prepared with"
+            )
+        return tokenizer
+
+
+def _read_manifest(path: Path) -> Manifest:
+    return Manifest.parse(check_version(read_json(path), FORMAT_VERSION, path), str(path))

@@ -1,0 +1,1 @@
+"""Users' files as plain records. Nothing here imports TensorFlow."""

@@ -1,0 +1,186 @@
+"""Multiple-choice questions: C3, RACE, SWAG, ARC and their like, and tables with a column per option."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from xlnet_ernie.data.columns import Column, Columns, NoLabelsError
+from xlnet_ernie.data.fields import Fields
+from xlnet_ernie.data.options import Option, OptionColumns, find_options
+from xlnet_ernie.data.reading import Reading, Roles, first
+from xlnet_ernie.data.tables import Row, Table, read_table
+from xlnet_ernie.data.tables.names import ANSWERS, PASSAGES, QUESTIONS, normal
+from xlnet_ernie.data.tables.records import unnest
+from xlnet_ernie.data.tables.table import shorten
+
+log = logging.getLogger(__name__)
+
+_KEYS = (
+    "answerkey",
+    "label",
+    "answeridx",
+    "answerindex",
+    "correctoption",
+    "correct",
+    "gold",
+    "cop",
+    *ANSWERS,
+)
+_RACE = ("questions", "options", "answers")
+_STEMS = ("questionstem", *QUESTIONS, "startphrase", "stem", "text", "sentence", "goal", "prompt", "input")
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    text: str  # the passage, if there is one, and on a new line the question
+    choices: tuple[str, ...]  # two or more, none of them empty
+    label: int | None  # the right one, from 0
+    line: int | None = field(default=None, compare=False)  # or its place in the order, inside nested JSON
+
+
+def read_choices(
+    path: str | Path,
+    columns: Columns = Columns(),  # noqa: B008 (it is frozen)
+    *,
+    labelled: bool = True,
+    limit: int | None = None,
+) -> list[Choice]:
+    """Every question, or the first `limit`. `columns` names the question, the passage and the answer."""
+    return open_choices(path, columns, labelled=labelled, limit=limit).announced()
+
+
+def open_choices(
+    path: str | Path, columns: Columns, *, labelled: bool = True, limit: int | None = None
+) -> Reading[Choice]:
+    table = read_table(Path(path), names=columns.names, reshape=_flat_questions)
+    passage, question, found, answer = _find_columns(Fields(table, columns), columns.label_separator)
+    options = [found.of(row) for row in table.rows]  # a limit must not change what an answer means
+    labels: Sequence[int | None] = [None] * len(options)
+    notes: dict[str, str | int] = {}
+    if labelled:
+        if answer is None or all(row.cell(answer) in ("", "-1") for row in table.rows):
+            raise NoLabelsError(table.path, "has no answers. If it does, name their column with --label.")
+        notes["answers"], labels = _right_options(table, answer, options, found)
+    choices = [
+        Choice(_text(table, row, passage, question), tuple(o.text for o in listed), label, row.line)
+        for row, listed, label in zip(first(table.rows, limit), options, labels, strict=False)
+    ]
+    table.warn([row for row, c in zip(table.rows, choices, strict=False) if not c.text], "the text is empty")
+    roles: Roles = {
+        "text": [passage, question],
+        "choices": [*found.columns],
+        "label": [answer if labelled else None],
+    }
+    return Reading(choices, table, roles, notes)
+
+
+def _flat_questions(record: Any) -> list[Any]:
+    match record:
+        case [list() as passage, [dict(), *_] as questions, *_]:  # C3 and DREAM
+            return unnest({"passage": passage, "questions": questions})
+        case {"questions": [str(), *_] as questions, "options": list()}:  # RACE: a list for each key
+            lists = {key: value for key, value in record.items() if key in _RACE and isinstance(value, list)}
+            return [
+                record | {key: value[n] if n < len(value) else None for key, value in lists.items()}
+                for n in range(max(len(questions), len(record["options"])))
+            ]
+    return unnest(record)
+
+
+def _text(table: Table, row: Row, passage: int | None, question: int | None) -> str:
+    parts = [] if passage is None or passage in row.absent else [table.verbatim(row, passage).strip()]
+    parts += [] if question is None else [table.text(row, question)]
+    return "\n".join(filter(None, parts))
+
+
+def _find_columns(
+    fields: Fields, separator: str | None
+) -> tuple[int | None, int | None, OptionColumns, int | None]:
+    """Of the passage, the question, the options and the answer."""
+    table = fields.table
+    question, passage = fields.named(_STEMS, fields.text), fields.named((*PASSAGES, "text"), fields.pair)
+    lists = {normal(column.name) for column in fields.free if table.holds_lists(column.index)}
+    answer = fields.named([name for name in _KEYS if name not in lists], fields.label)
+    if answer is None:
+        answer = _answer_by_content(fields)
+    if question is None and not table.names:
+        prose = [column for column in fields.free if column.wordy]
+        question = fields.only(prose[:1], "question", "--text")
+        if passage is None and len(prose) > 1 and _asks(prose[1]) and not _asks(prose[0]):
+            passage, question = question, fields.take(prose[1])
+    options = find_options(fields, question, answer, separator)
+    prose = [column for column in fields.free if column.wordy]
+    if question is None and passage is None:
+        question = fields.only(prose, "question", "--text")
+    elif passage is None and (long := [column for column in prose if column.length > 150]):
+        unread = table.describe(long[0].index)
+        log.warning("%s: %s is not read. If it is the passage, name it with --text-pair.", table.path, unread)
+    return passage, question, options, answer
+
+
+def _asks(column: Column) -> bool:
+    return sum(bool(re.search("[?？_]", value)) for value in column.values) > len(column.values) / 2
+
+
+def _answer_by_content(fields: Fields) -> int | None:
+    """The last column of letters or digits, or else without a header one that repeats an option."""
+    table = fields.table
+    free = [c for c in fields.free if not table.names or re.search("(?i)answer|correct|label|key", c.name)]
+    found = [c for c in free if all(re.fullmatch(r"[A-Ja-j\d]", value) for value in c.values)]
+    if not found and not table.names:
+        found = [c for c in free if all(row.cells.count(row.cell(c.index)) > 1 for row in table.rows[:200])]
+    return fields.take(found[-1]) if found else None
+
+
+def _right_options(
+    table: Table, column: int, options: list[list[Option]], source: OptionColumns
+) -> tuple[str, list[int]]:
+    """How the answers are written, and each one's index. One way must fit the whole file."""
+    cells = table.filled(table.rows, column, "answer")
+    keys = [_key(cell) for cell in cells]
+    ways = {
+        "the option's text": [
+            _index(cell, [o.text for o in listed]) for cell, listed in zip(cells, options, strict=True)
+        ],
+        "the option's letter": [
+            _index(key, [_key(o.key) for o in listed]) for key, listed in zip(keys, options, strict=True)
+        ],
+    }
+    for base in (1, 0) if source.from_one else (0, 1):
+        ways[f"numbers from {base}"] = [
+            _index(key, [str(o.place + base) for o in listed])
+            for key, listed in zip(keys, options, strict=True)
+        ]
+    fitting = [name for name, labels in ways.items() if -1 not in labels]
+    if not fitting:
+        name = min(ways, key=lambda name: ways[name].count(-1))
+        at, count = ways[name].index(-1), ways[name].count(-1)
+        how = f", where other rows give {name}" if count < len(cells) else ""
+        problem = f"the answer {shorten(cells[at])!r} is none of its {len(options[at])} options{how}"
+        raise table.error(table.rows[at], f"{problem} (rows like this: {count:,})")
+    best, *others = fitting
+    rival = next((name for name in others if ways[name] != ways[best]), None)
+    if rival and not source.has_keys(table.rows[0]):
+        advice = "If that is wrong, write them as letters or as the option's text."
+        log.warning(
+            "%s: the answers could be %s or %s. Reading the first. %s", table.path, best, rival, advice
+        )
+    return best, ways[best]
+
+
+def _key(cell: str) -> str:
+    """ "(b)", "B." and "Option B" are all B, and "2.0" is 2."""
+    plain = unicodedata.normalize("NFKC", cell).upper()
+    key = re.fullmatch(r"(?:OPTION|CHOICE|ANSWER|选项)?[\s_(\[]*([A-Z]|\d+)(?:[.,]0+|[.):\]、])?", plain)
+    return key[1] if key else plain
+
+
+def _index(wanted: str, among: list[str]) -> int:
+    if wanted in among:
+        return among.index(wanted)
+    folded = [" ".join(text.casefold().split()) for text in (*among, wanted)]
+    return folded.index(folded[-1]) if folded[-1] in folded[:-1] else -1

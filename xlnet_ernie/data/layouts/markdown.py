@@ -1,0 +1,88 @@
+"""Markdown's prose, without its markup, code, tables and front matter."""
+
+import html
+import re
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from xlnet_ernie.data.decoding import TextFile
+from xlnet_ernie.data.layouts import Paragraph, Part, Title
+from xlnet_ernie.data.layouts.plain import join_lines
+
+PIECE_CHARS = 100_000  # parsed at a time
+
+_PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+_FRONT_MATTER = re.compile(r"(---|\+\+\+) *\n[\w-]+ *[:=].*?\n\1 *\n", re.DOTALL)
+_FRONT_TITLE = re.compile(r"""^title *[:=] *["']?(.*?)["']? *$""", re.MULTILINE)
+_FENCE = re.compile(r" {0,3}(`{3,}(?=[^`]*$)|~{3,})")
+_HTML_MARKUP = re.compile(r"<!--.*?(-->|\Z)|<(script|style|pre)\b.*?(</\2>|\Z)|<[^<>]*>", re.DOTALL)
+_SIGNS = [
+    re.compile(sign, re.MULTILINE)
+    for sign in (r"^#{1,6} \S", r"^```", r"\]\([^\s()]{1,300}\)", r"\*\*\w[^*\n]{0,200}\*\*", r"\A---\n\w+:")
+]
+
+
+def has_markdown_name(path: Path) -> bool:
+    return any(suffix.lower() in (".md", ".markdown", ".mdx") for suffix in path.suffixes[-2:])
+
+
+def is_markdown(file: TextFile) -> bool:
+    """By its name, by opening with a heading, or by two kinds of markup near its start."""
+    if has_markdown_name(file.path):
+        return True
+    start = file.head[:20_000].lstrip()
+    return bool(re.match(r"# \S.*\n\n", start)) or sum(bool(sign.search(start)) for sign in _SIGNS) >= 2
+
+
+def read_markdown(file: TextFile) -> Iterator[Part]:
+    lines = file.lines(cut_long=True)
+    if front := _FRONT_MATTER.match(file.head):
+        for _ in range(front[0].count("\n")):
+            next(lines)
+        if title := _FRONT_TITLE.search(front[0]):
+            yield Title(title[1])
+    links: dict[str, object] = {}
+    for piece in _pieces(lines):
+        tokens = _PARSER.parse(piece, links)
+        for before, token in pairwise([Token("start", "", 0), *tokens]):
+            if token.type == "html_block":
+                text = " ".join(html.unescape(_HTML_MARKUP.sub(" ", token.content)).split())
+            elif token.type == "inline" and before.tag not in ("th", "td"):
+                text = _prose(token)
+            else:
+                continue
+            if text:
+                yield (Title(text) if before.tag == "h1" and before.nesting == 1 else Paragraph(text))
+
+
+def _pieces(lines: Iterable[str]) -> Iterator[str]:
+    """Bounded pieces that end at a blank line where there is one, with fenced code left out."""
+    held: list[str] = []
+    size, fence = 0, ""
+    for line in lines:
+        marker = _FENCE.match(line)
+        if fence:
+            fence = "" if line.strip().startswith(fence) and not line.strip().strip(fence[0]) else fence
+            continue
+        if marker:
+            fence, line = marker[1], ""
+        held.append(line)
+        size += len(line) + 1
+        if size > (2 * PIECE_CHARS if line.strip() else PIECE_CHARS):
+            yield "\n".join(held)
+            held, size = [], 0
+    yield "\n".join(held)
+
+
+def _prose(inline: Token) -> str:
+    parts = []
+    for child in inline.children or ():
+        if child.type in ("text", "code_inline"):
+            parts.append(child.content)
+        elif child.type in ("softbreak", "hardbreak") or child.content.startswith("<br"):
+            parts.append("\n")
+    return re.sub(" {2,}", " ", join_lines("".join(parts))).strip()

@@ -1,0 +1,175 @@
+"""Questions whose answers are spans of a context: SQuAD, CMRC, and tables of the same."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from xlnet_ernie.data.columns import Columns, NoLabelsError
+from xlnet_ernie.data.fields import Fields, pick
+from xlnet_ernie.data.reading import Reading, Roles, first
+from xlnet_ernie.data.tables import Row, Table, read_table
+from xlnet_ernie.data.tables.names import ANSWERS, PASSAGES, QUESTIONS
+from xlnet_ernie.data.tables.records import unnest
+from xlnet_ernie.data.tables.table import cell_text
+
+_ANSWER_TEXTS = ("answerstext", "answertext", "answertexts", *ANSWERS)
+_STARTS = ("answersanswerstart", "answeranswerstart", "answerstart", "answersstart", "start", "startposition")
+_IMPOSSIBLE = ("isimpossible", "impossible", "unanswerable")
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    text: str
+    start: int | None  # the context has `text` here; None if it has it nowhere
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    question: str
+    context: str
+    answers: tuple[Answer, ...]  # none if it is unanswerable, or was read without labels
+    line: int | None = field(default=None, compare=False)  # or its place in the order, inside nested JSON
+
+
+def read_questions(
+    path: str | Path,
+    columns: Columns = Columns(),  # noqa: B008 (it is frozen)
+    *,
+    labelled: bool = True,
+    limit: int | None = None,
+) -> list[Question]:
+    """Every question, or the first `limit`. `columns` names the question, the context and the answer."""
+    return open_questions(path, columns, labelled=labelled, limit=limit).announced()
+
+
+def open_questions(
+    path: str | Path, columns: Columns, *, labelled: bool = True, limit: int | None = None
+) -> Reading[Question]:
+    table = read_table(Path(path), names=columns.names, reshape=_flat_questions)
+    question, context, answer, start, impossible = _find_columns(table, columns)
+    if not labelled:
+        answer = start = None
+    elif answer is None or (impossible is None and table.is_blank(answer)):
+        raise NoLabelsError(table.path, "has no answers. If it does, name their column with --label.")
+    questions = []
+    repaired: list[Row] = []
+    lost: list[Row] = []
+    rows = first(table.rows, limit)
+    for row in rows:
+        passage, answers = table.verbatim(row, context), []
+        unanswerable = impossible is not None and row.cell(impossible).lower() in ("true", "1", "yes")
+        for text, given in (
+            [] if answer is None or unanswerable else _given(table, row, passage, answer, start)
+        ):
+            answers.append(found := locate(text, passage, given))
+            if found.start is None:
+                lost.append(row)
+            elif given is not None and found.start != given:
+                repaired.append(row)
+        questions.append(Question(table.text(row, question), passage, tuple(answers), row.line))
+    table.warn([r for r in rows if not (r.cell(question) and r.cell(context))], "a text is empty")
+    table.warn(repaired, "an answer's offset is wrong, and was moved to the nearest match", "answers")
+    table.warn(lost, "an answer is nowhere in its context, so it can be scored but not learned", "answers")
+    roles: Roles = {"question": [question], "context": [context], "answer": [answer, start]}
+    if answer is None:
+        return Reading(questions, table, roles)
+    blank = [row for row in rows if not row.cell(answer) and impossible is None]
+    table.warn(blank, "an empty answer is read as an unanswerable question")
+    return Reading(questions, table, roles, {"offsets_repaired": len(repaired), "answers_lost": len(lost)})
+
+
+def locate(text: str, context: str, given: int | None) -> Answer:
+    """The answer where it is said to be, or else nearest to there.
+
+    Failing an exact match, its case, its spacing and a closing punctuation mark may differ.
+    """
+    if given is not None and given >= 0 and context.startswith(text, given):
+        return Answer(text, given)
+    words = text.rstrip(".,;。，；、").split() or [text]
+    exact, loose = re.escape(text), r"\s*".join(map(re.escape, words))
+    whole_words = rf"(?<![A-Za-z0-9]){exact}(?![A-Za-z0-9])"  # "one", and not the end of "stone"
+    for pattern in (whole_words, exact, f"(?i:{loose})"):
+        if matches := list(re.finditer(pattern, context)):
+            nearest = min(matches, key=lambda match: abs(match.start() - (given or 0)))
+            return Answer(nearest[0], nearest.start())
+    return Answer(text, None)
+
+
+def _flat_questions(record: Any) -> list[Any]:
+    if isinstance(record, dict) and list(record) == ["header"]:  # the first line of MRQA's files
+        return []
+    return unnest(record)
+
+
+def _find_columns(table: Table, columns: Columns) -> tuple[int, int, int | None, int | None, int | None]:
+    """Of the question, the context, the answer, its start, and the mark of having no answer."""
+    fields = Fields(table, columns)
+    question = fields.named(QUESTIONS, fields.text)
+    answer = fields.named(_ANSWER_TEXTS, fields.label)
+    context = fields.named((*PASSAGES, "text"), fields.pair)
+    start, impossible = fields.named(_STARTS), fields.named(_IMPOSSIBLE)
+    if context is None:
+        prose = sorted((c for c in fields.free if c.wordy), key=lambda column: column.length)
+        enough = len(prose) > (question is None)
+        context = fields.only(prose[-1:] if enough else [], "context", "--text-pair")
+    sample = table.rows[:200]
+    if answer is None:
+        inside = [
+            column
+            for column in fields.free
+            if sum(row.cell(column.index) in row.cell(context) for row in sample) > 0.8 * len(sample)
+        ]
+        inside = [column for column in inside if not column.numeric and not column.repeats] or inside
+        if inside and question is None:  # under familiar names, a title would pass for the answer
+            answer = fields.only(inside, "answer", "--label")
+    if question is None:
+        question = fields.only([c for c in fields.free if c.wordy], "question", "--text")
+    if start is None and answer is not None:
+        hits = Counter(
+            column.index
+            for column in fields.free
+            for row in sample
+            if row.cell(answer)
+            and _offset(row.cell(column.index)) == row.cell(context).find(row.cell(answer))
+        )
+        start = next((index for index, count in hits.most_common(1) if count > len(sample) / 3), None)
+    return question, context, answer, start, impossible
+
+
+def _given(
+    table: Table, row: Row, context: str, answer: int, start: int | None
+) -> list[tuple[str, int | None]]:
+    """Each answer's text and offset, from a list of objects, an object of lists, or two columns."""
+    cell = table.text(row, answer)
+    is_text = answer not in table.nested and cell != "[]" and cell in context  # though it may look like [1]
+    texts = cell if is_text else table.value(row, answer)
+    starts = None if start is None or not row.cell(start) else table.value(row, start)
+    if isinstance(texts, dict):
+        texts, starts = _text_and_start(table, row, texts)
+    texts, starts = (value if isinstance(value, list) else [value] for value in (texts, starts))
+    found = []
+    for text, offset in zip_longest(texts, starts):
+        if isinstance(text, dict):
+            text, offset = _text_and_start(table, row, text)
+        if isinstance(text, list | dict):
+            raise table.error(row, 'an answer must be a text, or like {"text": ..., "answer_start": ...}')
+        if plain := cell_text(text):
+            at = _offset(cell_text(offset))
+            indent = text.index(plain) if isinstance(text, str) else 0
+            found.append((plain, None if at is None else at + indent))
+    return found
+
+
+def _text_and_start(table: Table, row: Row, answer: dict[str, Any]) -> tuple[Any, Any]:
+    text = pick(answer, ("text", *_ANSWER_TEXTS))
+    if text is None:
+        raise table.error(row, 'has an answer without a "text"')
+    return text, pick(answer, _STARTS)
+
+
+def _offset(cell: str) -> int | None:
+    whole = re.fullmatch(r"(-?\d{1,10})([.,]0+)?", cell)
+    return int(whole[1]) if whole else None

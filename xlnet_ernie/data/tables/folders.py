@@ -1,0 +1,69 @@
+"""A folder per class with a file per text, or a folder of JSON files."""
+
+import logging
+import re
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import Any
+
+from xlnet_ernie.data.decoding import MAX_LINE_CHARS, open_text
+from xlnet_ernie.data.json_records import looks_like_json
+from xlnet_ernie.data.sources import walk, without_binaries
+from xlnet_ernie.data.tables.records import Reshape, read_json_rows, with_keys_as_columns
+from xlnet_ernie.data.tables.table import Row, Table
+from xlnet_ernie.errors import FileError
+
+log = logging.getLogger(__name__)
+
+SPLITS = {"train", "training", "dev", "val", "valid", "validation", "test", "testing"}
+UNLABELLED = {"unsup", "unlabeled", "unlabelled"}
+TABLE_SUFFIXES = {".tsv", ".csv", ".json", ".jsonl", ".xlsx"}
+
+
+def read_folder(folder: Path, labelled: bool) -> Table:
+    """Classes take turns, so that the first rows hold some of each."""
+    classes: dict[str, list[Path]] = {}
+    for file in without_binaries(list(walk(folder))):
+        top, *below = file.relative_to(folder).parts
+        classes.setdefault(top if below else "", []).append(file)
+    _check_layout(folder, classes, labelled)
+    for name in [name for name in classes if labelled and (not name or name.lower() in UNLABELLED)]:
+        files = classes.pop(name)
+        log.warning("Skipping files that have no class (%d, such as %s)", len(files), files[0])
+    turns = zip_longest(*([(file, name) for file in files] for name, files in classes.items()))
+    rows = []
+    for number, (file, name) in enumerate(filter(None, chain.from_iterable(turns)), 1):
+        with open_text(file, lenient=True) as text:
+            rows.append(Row(number, [text.read(MAX_LINE_CHARS).strip(), name], file))
+    return Table(folder, "a folder per class", rows, ("text", "label"))
+
+
+def read_json_folder(folder: Path, reshape: Reshape) -> Table:
+    """The rows of every file, as RACE keeps them: a file per passage."""
+    files = without_binaries(list(walk(folder)))
+    tops = dict.fromkeys(file.relative_to(folder).parts[0] for file in files)
+    splits = [top for top in tops if SPLITS & set(re.split(r"[\W_]", top.lower()))]
+    if len({frozenset(SPLITS & set(re.split(r"[\W_]", top.lower()))) for top in splits}) > 1:
+        choices = " or ".join(str(folder / name) for name in splits[:5])
+        raise FileError(folder, f"holds several splits. Name one: {choices}.")
+    records: list[tuple[Row, Any]] = []
+    for file in files:
+        with open_text(file) as text:
+            if not looks_like_json(text.head):
+                log.warning("Skipping %s: it is not JSON", file)
+                continue
+            for _, value in read_json_rows(text, reshape)[1]:
+                records.append((Row(len(records) + 1, [], file), value))
+    return with_keys_as_columns(Table(folder, "a folder of JSON files", []), records)
+
+
+def _check_layout(folder: Path, classes: dict[str, list[Path]], labelled: bool) -> None:
+    if {name.lower() for name in classes} - {""} <= SPLITS and (splits := list(filter(None, classes))):
+        choices = " or ".join(str(folder / name) for name in splits)
+        raise FileError(folder, f"holds splits, not classes. Name one: {choices}.")
+    if list(classes) == [""]:
+        tables = [file for file in classes[""] if file.suffix.lower() in TABLE_SUFFIXES]
+        if tables:
+            raise FileError(folder, f"is a folder of tables. Name one, such as {tables[-1]}.")
+        if labelled:
+            raise FileError(folder, "has no subfolders. Give it a folder per class, with a file per text.")

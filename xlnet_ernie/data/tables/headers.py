@@ -1,0 +1,117 @@
+"""Finding a table's header, or that it has none, below any title lines."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Collection, Container
+from dataclasses import replace
+
+from xlnet_ernie.data.tables.names import is_known, normal
+from xlnet_ernie.data.tables.table import MAX_COLUMNS, Row, Table, shorten
+
+log = logging.getLogger(__name__)
+
+MAX_TITLE_ROWS = 20
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]\d+)?")
+
+
+def split_header(table: Table, names: Collection[str], values: Container[str]) -> Table:
+    """Take the header off the rows. `names` are expected in a header, and `values` only below one."""
+    rows = table.rows
+    for row in rows:
+        if len(row.cells) > MAX_COLUMNS and any(row.cells[MAX_COLUMNS:]):
+            raise table.error(row, f"has more than the limit of {MAX_COLUMNS:,} columns")
+    start = _named_header(rows, {normal(name) for name in names}, values)
+    has_header = start is not None
+    if start is None:
+        start = _count_titles(rows)
+        has_header = _stands_out(rows[start], rows[start + 1 :], values)
+        if has_header:
+            log.info("%s: taking line %d as the header", table.path, rows[start].line)
+        elif start and rows[start].line == rows[start - 1].line + 1 and not rows[0].cell(0).startswith("#"):
+            start = 0  # nothing sets these lines apart, so they may be rows that lack a cell
+    if start:
+        title = shorten(next(filter(None, rows[0].cells)))
+        log.warning("%s: skipping what stands above line %d (%r)", table.path, rows[start].line, title)
+    header, body = (rows[start], rows[start + 1 :]) if has_header else (None, rows[start:])
+    if header:
+        body = _without_repeats(table, header, body)
+    table = replace(table, rows=body, names=tuple(header.cells) if header else None)
+    _check_widths(table)
+    return table
+
+
+def _named_header(rows: list[Row], names: set[str], values: Container[str]) -> int | None:
+    """The row near the top with the most column names, if what stands above it can be a title."""
+    best, most = None, 0
+    wide = _usual_filled(rows) > 1
+    for index, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):
+        others = [other for other in rows[index + 1 : index + 1000] if other.cells != row.cells]
+        found = sum(
+            (is_known(cell) or (bool(cell) and normal(cell) in names))
+            and cell not in values
+            and not any(other.cell(column) == cell for other in others)  # a class may be called "question"
+            for column, cell in enumerate(row.cells[:MAX_COLUMNS])
+        )
+        reads_as_data = any(cell in values or NUMBER.fullmatch(cell) or len(cell) > 60 for cell in row.cells)
+        if found == 1 and not names and reads_as_data:
+            continue
+        below_title = found > 1 or all(above.filled < row.filled for above in rows[:index])
+        if found > most and below_title and (row.filled > 1 or len(row.cells) > 1 or not wide):
+            best, most = index, found
+    return best
+
+
+def _count_titles(rows: list[Row]) -> int:
+    if _usual_filled(rows) < 2:
+        return 0
+    return next((index for index, row in enumerate(rows[: MAX_TITLE_ROWS + 1]) if row.filled > 1), 0)
+
+
+def _usual_filled(rows: list[Row]) -> int:
+    counts = sorted(row.filled for row in rows[:1000])
+    return counts[len(counts) * 3 // 4]
+
+
+def _stands_out(first: Row, others: list[Row], values: Container[str]) -> bool:
+    """Whether a row of unfamiliar names is a header: a word above numbers, or a class seen nowhere else."""
+    cells = list(filter(None, first.cells))
+    if len(cells) > 1 and cells == [str(number) for number in range(len(cells))]:  # pandas' default names
+        return not all(NUMBER.fullmatch(cell) for row in others[:5] for cell in row.cells)
+    if not others or any(cell in values or NUMBER.fullmatch(cell) or len(cell) > 100 for cell in cells):
+        return False
+    terse = all(len(cell) <= 30 and len(cell.split()) <= 3 and cell[-1] not in ".!。！" for cell in cells)
+    evidence = False
+    for column, cell in enumerate(first.cells):
+        counts = Counter(filter(None, (row.cell(column) for row in others)))
+        if not cell or not counts:
+            continue
+        if cell in counts:
+            return False
+        all_common = min(counts.values()) >= 5 and not any(text[-1] in ".!。！" for text in cells)
+        classes = len(counts) <= counts.total() / 2 or all(value in values for value in counts)
+        evidence |= all(map(NUMBER.fullmatch, counts)) or all_common or (terse and classes)
+    return evidence
+
+
+def _without_repeats(table: Table, header: Row, rows: list[Row]) -> list[Row]:
+    """Files that were joined end to end repeat their header."""
+    repeats = [row.line for row in rows if row.cells == header.cells]
+    if repeats:
+        log.warning(
+            "%s, line %d: skipping the repeated header (%d in all)", table.path, repeats[0], len(repeats)
+        )
+    return [row for row in rows if row.cells != header.cells] if repeats else rows
+
+
+def _check_widths(table: Table) -> None:
+    """A row with cells to spare was split in the wrong place, and its columns cannot be trusted."""
+    if not table.rows:
+        return
+    widths = Counter(len(row.cells) for row in table.rows)
+    width = len(table.names) if table.names else min(widths, key=lambda n: (n == 1, -widths[n], n))
+    for row in table.rows:
+        if any(row.cells[width:]):
+            expected = "the header has" if table.names else "other rows have"
+            advice = "A text that holds the separator needs double quotes around it."
+            raise table.error(row, f"has {len(row.cells)} cells, and {expected} {width}. {advice}")

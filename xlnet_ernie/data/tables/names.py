@@ -1,0 +1,69 @@
+"""What people call their columns. Names are compared without case, spaces or punctuation."""
+
+import re
+
+# In each pair of sets, a name from the first settles the matter; one from the second may have rivals.
+LABELS = (
+    {"label", "labels", "goldlabel", "class", "target", "y", "标签", "標籤"},
+    {"sentiment", "category", "polarity", "quality", "isduplicate", "intent", "topic", "emotion", "tag"}
+    | {"rating", "stars", "score", "classindex", "类别", "分类", "情感", "評分", "评分"},
+)
+TEXTS = (
+    {"text", "texts", "sentence", "texta", "文本", "句子"},
+    {"review", "content", "tweet", "comment", "message", "body", "utterance", "document", "phrase"}
+    | {"input", "sms", "内容", "评论", "評論", "正文"},
+)
+PAIRS = (
+    ("sentence1", "sentence2"),
+    ("sentencea", "sentenceb"),
+    ("text", "textpair"),
+    ("texta", "textb"),
+    ("text1", "text2"),
+    ("1string", "2string"),
+    ("question1", "question2"),
+    ("premise", "hypothesis"),
+    ("句子1", "句子2"),
+    *((first, second) for first in ("question", "query") for second in ("sentence", "answer", "passage")),
+    ("query", "title"),
+    *(("query", second) for second in ("document", "doc", "text", "candidate")),
+)
+SCORES = (
+    LABELS[0] | {"score", "goldscore", "分数", "得分"},
+    {"similarity", "sim", "relatedness", "relevance", "relevant", "rel", "grade", "rating", "stars", "value"}
+    | {"quality", "isduplicate", "相似度", "相关性", "評分", "评分"},
+)
+# In these, an earlier name wins.
+QUESTIONS = ("question", "questions", "questiontext", "querytext", "query", "问题", "問題", "题目", "题干")
+PASSAGES = (
+    *("context", "contexttext", "passage", "article", "paragraph", "story", "document", "premise", "ctx"),
+    *("support", "文章", "段落", "上下文", "原文", "材料"),
+)
+ANSWERS = ("answers", "answer", "correctanswer", "答案", "正确答案")
+OPTIONS = ("choices", "options", "choice", "endings", "candidates", "选项", "選項")
+TOKENS = ("tokens", "words", "token", "word", "form", "chars", "char", "词", "字")
+TAGS = ("nertags", "nertag", "ner", "tags", "tag", "labels", "label", "标签", "標籤")
+_KNOWN = set().union(*LABELS, *TEXTS, *PAIRS, ("context", "answers", "choices", "options", "问题", "答案"))
+_KNOWN |= {"tokens", "tags", "nertags", "similarity", "relevance"}
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[\W_])(q?id|idx|index|guid|uuid|url|date|timestamp)\d?$|^unnamed)|[a-z](ID|Id)$|^(#|序号|编号)$"
+)
+
+
+def normal(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def last_word(name: str) -> str:
+    """`airline_sentiment` is a sentiment, and `reviewText` a text."""
+    return ["", *re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)][-1].lower()
+
+
+def is_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.search(name))
+
+
+def is_known(cell: str) -> bool:
+    """Whether a cell reads as a column's name. "Review!" is a text."""
+    if not 0 < len(cell) <= 30 or cell[-1] in ".!?。！？":
+        return False
+    return normal(cell) in _KNOWN or normal(cell) in ("id", "idx", "index")

@@ -1,0 +1,136 @@
+"""Sentences with their entities, from tokens and tags in any scheme or from spans."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from xlnet_ernie.data.columns import ColumnFinder, Columns, NoLabelsError
+from xlnet_ernie.data.fields import Fields
+from xlnet_ernie.data.labels import settle_spellings
+from xlnet_ernie.data.reading import Reading, Roles, first
+from xlnet_ernie.data.tables import Row, Table, read_table
+from xlnet_ernie.data.tables.names import TEXTS, TOKENS, normal
+from xlnet_ernie.data.tagging import conll
+from xlnet_ernie.data.tagging.entities import AnyTag, Entity, Found, Tagged, Token, from_tokens
+from xlnet_ernie.data.tagging.spans import find_spans, flat_sentences, read_spans
+from xlnet_ernie.data.tagging.tokens import (
+    find_tags,
+    items_of,
+    sentences_across,
+    sentences_down,
+    tags_of,
+    with_tag_names,
+)
+from xlnet_ernie.errors import FileError
+
+__all__ = ["Entity", "Tagged", "open_tagged", "read_tagged"]
+
+
+def read_tagged(
+    path: str | Path,
+    columns: Columns = Columns(),  # noqa: B008 (it is frozen)
+    *,
+    labelled: bool = True,
+    known_labels: Sequence[str] | None = None,
+    limit: int | None = None,
+) -> list[Tagged]:
+    """Every sentence, or the first `limit`. A type outside `known_labels` is an error.
+
+    Tokens are joined as a server would see them: with spaces in English, and without in Chinese.
+    """
+    return open_tagged(path, columns, labelled=labelled, known_labels=known_labels, limit=limit).announced()
+
+
+def open_tagged(
+    path: str | Path,
+    columns: Columns,
+    *,
+    labelled: bool = True,
+    known_labels: Sequence[str] | None = None,
+    limit: int | None = None,
+) -> Reading[Tagged]:
+    if columns.text_pair:
+        raise FileError(path, "tag reads one text, so --text-pair does not apply")
+    table = read_table(
+        Path(path),
+        has_columns=labelled or bool(columns.text or columns.label),
+        names=columns.names,
+        values=AnyTag(),
+        reshape=flat_sentences,
+        own_format=conll.read_conll,
+    )
+    found, roles, scheme = _read_layout(table, columns, labelled)
+    found = first(found, limit)
+    table.warn([sentence.row for sentence in found if not sentence.text.strip()], "the text is empty")
+    written = [(row, entity.label) for sentence in found for entity, row in sentence.entities]
+    spellings = settle_spellings(table, written, known_labels)
+    left_out: list[Row] = []
+    rows = [
+        Tagged(sentence.text, _flat(sentence, spellings, left_out), sentence.row.line) for sentence in found
+    ]
+    table.warn(left_out, "an entity is blank or overlaps a longer one, and is left out", "entities")
+    return Reading(rows, table, roles, {"scheme": scheme} if labelled else {})
+
+
+def _read_layout(table: Table, columns: Columns, labelled: bool) -> tuple[list[Found], Roles, str]:
+    fields = Fields(table, columns)
+    spans = find_spans(fields)
+    tags = find_tags(fields) if spans is None else None
+    if labelled and spans is None and tags is None:
+        error = fields.error("has no tags or entities", "If it does, name their column with --label.")
+        raise NoLabelsError(error.path, error.problem)
+    if spans is None and _has_a_token_per_row(fields, tags):
+        sentences, roles = sentences_down(fields, tags if labelled else None)
+        rows = [sentence[0].row for sentence in sentences]
+    else:
+        text = _find_text(fields, columns, spans, tags)
+        rows, roles = table.rows, {"text": [text]}
+        if labelled and spans is not None:
+            found, scheme = read_spans(table, text, spans)
+            return found, roles | {"label": [spans]}, scheme
+        if labelled and tags is not None:
+            sentences = sentences_across(table, text, tags)
+        elif table.holds_lists(text) or any("\x02" in row.cell(text) for row in rows):
+            sentences = [[Token(token, "O", row) for token in items_of(table, row, text)] for row in rows]
+        else:
+            return [Found(table.verbatim(row, text), [], row) for row in rows], roles, ""
+    found, scheme = from_tokens(table, with_tag_names(table, sentences), rows)
+    return found, roles | {"label": [tags if labelled else None]}, scheme
+
+
+def _has_a_token_per_row(fields: Fields, tags: int | None) -> bool:
+    table = fields.table
+    if table.format == conll.FORMAT:
+        return True
+    short = [c for c in fields.free if c.length < 12 and not table.holds_lists(c.index)]
+    named = any(normal(column.name) in TOKENS for column in short)
+    if tags is None or (not named and any(c.wordy and c not in short for c in fields.free)):
+        return named
+    cells = [row for row in table.rows[:200] if row.cell(tags)]
+    return not table.holds_lists(tags) and all(len(tags_of(table, row, tags)) == 1 for row in cells)
+
+
+def _find_text(fields: Fields, columns: Columns, spans: int | None, tags: int | None) -> int:
+    """Spans count characters of a text if there is one, and tags follow the tokens if there are any."""
+    names = (*TOKENS, *sorted(TEXTS[0])) if tags is not None else (*sorted(TEXTS[0]), *TOKENS)
+    if (text := fields.named(names, fields.text)) is not None:
+        return text
+    if lists := [c for c in fields.free if fields.table.holds_lists(c.index) and not c.name]:
+        return fields.only(lists, "text", "--text")
+    label = tags if spans is None else spans
+    others = columns if label is None else replace(columns, label=str(label + 1))
+    return ColumnFinder(fields.table, others).texts(pair=False)[0]
+
+
+def _flat(sentence: Found, spellings: dict[str, str], left_out: list[Row]) -> tuple[Entity, ...]:
+    """Entities without space at their ends. Of two that overlap the longer stays: a token has one tag."""
+    kept, taken = [], bytearray(len(sentence.text))
+    for entity, row in sorted(sentence.entities, key=lambda pair: pair[0].start - pair[0].end):
+        words = sentence.text[entity.start : entity.end]
+        start, end = entity.end - len(words.lstrip()), entity.start + len(words.rstrip())
+        if start >= end or any(taken[start:end]):
+            left_out.append(row)
+        else:
+            taken[start:end] = b"\1" * (end - start)
+            kept.append(Entity(start, end, spellings[entity.label]))
+    return tuple(sorted(kept, key=lambda entity: entity.start))

@@ -1,0 +1,1 @@
+"""The layouts and tag schemes behind `read_tagged`."""

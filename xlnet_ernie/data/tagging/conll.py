@@ -1,0 +1,132 @@
+"""CoNLL columns: a token on each line, and a blank line after each sentence."""
+
+import logging
+import re
+from collections import Counter
+from statistics import median
+
+from xlnet_ernie.data.decoding import TextFile
+from xlnet_ernie.data.tables import Row, Table
+from xlnet_ernie.data.tables.headers import MAX_TITLE_ROWS
+from xlnet_ernie.data.tables.names import TAGS, TOKENS, normal
+from xlnet_ernie.data.tables.table import MAX_COLUMNS, shorten
+from xlnet_ernie.data.tagging.entities import AnyTag, look_like_tags
+from xlnet_ernie.errors import FileError
+
+log = logging.getLogger(__name__)
+
+FORMAT = "CoNLL columns"
+SAMPLE_LINES = 3000
+_NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # in CoNLL-U, the index of a contraction or of an empty node
+_NAMED_TAG = re.compile(r"(?:^|\|)(?:NER?|ner|name)=([^|]+)")  # in CoNLL-U's last column
+_TAG_CELL = re.compile(r'[,;|]"?(O\b|[BIESU]-\w)')
+_QUOTED = re.compile(r'"((?:[^"]|"")+)"')
+
+
+def read_conll(file: TextFile) -> Table | None:
+    """None if the file is something else. Sentences are told apart by gaps in the rows' line numbers."""
+    sample = file.head.split("\n", SAMPLE_LINES)[:SAMPLE_LINES]
+    body = [line for line in sample if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
+    tabs = sum("\t" in line.strip() for line in body) > len(body) / 2
+    cells = [_split(line, tabs) for line in body]
+    width = Counter(map(len, cells)).most_common(1)[0][0] if cells else 0
+    is_csv = not tabs and sum(bool(_TAG_CELL.search(line)) for line in body) >= len(body) / 2
+    if is_csv or not 0 < width <= MAX_COLUMNS:
+        return None
+    columns = list(zip(*(row for row in cells if len(row) == width), strict=True))
+    tag = next((n for n in reversed(range(width)) if width > 1 and look_like_tags(columns[n])), None)
+    if not _is_conll(sample, len(body), columns, tag):
+        return None
+    quoted = all(map(_QUOTED.fullmatch, columns[0]))
+    tags = set() if tag is None else set(columns[tag])
+    rows = []
+    for number, line in enumerate(file.lines(), 1):
+        found = [_unquote(cell, quoted) for cell in _split(line, tabs)]
+        fits = len(found) == width and (
+            tabs == ("\t" in line) if tag is None else found[tag] in tags or found[tag] in AnyTag()
+        )
+        is_comment = line.startswith("#") and not fits and (line[1:2] in " #" or len(line.split()) > 1)
+        if any(found) and not is_comment and "-DOCSTART-" not in found[:2]:
+            rows.append(Row(number, found))
+    return _table(file, rows, width, tag)
+
+
+def _is_conll(sample: list[str], count: int, columns: list[tuple[str, ...]], tag: int | None) -> bool:
+    fitting = len(columns[0])
+    if tag is not None and any(
+        sum(part in AnyTag() for part in re.split("[ \x02]", cell)) > 1 for cell in set(columns[tag])
+    ):
+        return False  # a sentence on each line, though most have one token
+    if len(columns) > 1 and all(cell.endswith((",", ";")) for cell in columns[0]):
+        return False  # CSV, with a space after each comma
+    if any(sum(" " in cell or "\x02" in cell for cell in column) > fitting / 2 for column in columns):
+        return tag is not None
+    if tag is not None:
+        return fitting > count / 2
+    blocks = re.split(r"\n\s*\n", "\n".join(sample).strip())
+    longest = 20 if "".join(columns[0]).isascii() or len(columns) > 1 else 8  # a Chinese sentence is longer
+    short = (
+        median(map(len, columns[0])) <= longest
+        and sum("," in c or ";" in c for c in columns[0]) < fitting / 2
+    )
+    broken_up = len(blocks) > 1 or sample[0].startswith("#")
+    return short and fitting > 0.9 * count and broken_up and count >= 2 * len(blocks)
+
+
+def _split(line: str, tabs: bool) -> list[str]:
+    """Only ASCII space separates: an ideographic one may be a token."""
+    if tabs and "\t" in line.rstrip():
+        return [cell.strip() for cell in line.rstrip().split("\t")]
+    return [cell.strip() for cell in re.split("[ \t]+", line.rstrip().lstrip(" \t"))]
+
+
+def _unquote(cell: str, quotes_all: bool) -> str:
+    """A spreadsheet saves the token " as four of them."""
+    match = _QUOTED.fullmatch(cell) if quotes_all or '""' in cell else None
+    return match[1].replace('""', '"') if match else cell
+
+
+def _table(file: TextFile, rows: list[Row], width: int, tag: int | None) -> Table:
+    names = ("",) * width
+    start = _count_titles(rows, width)
+    if start:
+        title = shorten(" ".join(rows[0].cells))
+        log.warning("%s: skipping what stands above line %d (%r)", file.path, rows[start].line, title)
+    rows = rows[start:]
+    if rows and _is_header(rows[0].cells, width, tag):
+        names = tuple(rows[0].cells)
+        rows = [row for row in rows if row.cells != rows[0].cells]  # joined files repeat it
+    if width >= 10:
+        rows = [row for row in rows if not _NOT_A_WORD.fullmatch(row.cells[0])]
+        if any(_NAMED_TAG.search(row.cells[-1]) for row in rows):
+            rows = [row._replace(cells=[*row.cells[:-1], _named_tag(row.cells[-1])]) for row in rows]
+    return Table(file.path, FORMAT, [_fit(file, row, width) for row in rows], names)
+
+
+def _count_titles(rows: list[Row], width: int) -> int:
+    """Lines of another width and without a tag, set apart from the first token or above a header."""
+    for index, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):
+        if len(row.cells) == width or row.cells[-1] in AnyTag():
+            apart = row.line > rows[index - 1].line + 1 or _is_header(row.cells, width, None)
+            return index if apart else 0
+    return 0
+
+
+def _is_header(cells: list[str], width: int, tag: int | None) -> bool:
+    known = [normal(cell) in (*TOKENS, *TAGS, "text") for cell in cells]
+    return len(cells) == width and (sum(known) > 1 if tag is None else known[tag])
+
+
+def _named_tag(cell: str) -> str:
+    match = _NAMED_TAG.search(cell)
+    return match[1] if match else "O"
+
+
+def _fit(file: TextFile, row: Row, width: int) -> Row:
+    """With two columns, a token may hold spaces, or be one."""
+    if len(row.cells) == width:
+        return row
+    if width == 2 and row.cells[-1] in AnyTag() and not any(cell in AnyTag() for cell in row.cells[1:-1]):
+        return row._replace(cells=[" ".join(row.cells[:-1]), row.cells[-1]])
+    problem = f"has {len(row.cells)} columns ({shorten(' '.join(row.cells))!r}), and other lines have {width}"
+    raise FileError(file.path, problem, row.line)

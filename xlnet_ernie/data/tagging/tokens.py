@@ -1,0 +1,157 @@
+"""Tokens with a tag each: a token in each row, or a sentence in each row."""
+
+import json
+import logging
+import re
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+from pathlib import Path
+from typing import Any
+
+from xlnet_ernie.data.columns import Column
+from xlnet_ernie.data.decoding import read_text
+from xlnet_ernie.data.fields import Fields
+from xlnet_ernie.data.reading import Roles
+from xlnet_ernie.data.tables import Row, Table
+from xlnet_ernie.data.tables.names import TAGS, TOKENS, normal
+from xlnet_ernie.data.tables.table import cell_text
+from xlnet_ernie.data.tagging.entities import OUTSIDE, AnyTag, Token, look_like_tags, split_tag
+from xlnet_ernie.errors import FileError
+
+log = logging.getLogger(__name__)
+
+TAG_NAME_FILES = ("label_map.json", "label2id.json", "label.json", "labels.json", "labels.txt", "tags.txt")
+LONG_SENTENCE = 1000
+_SENTENCE = re.compile(r"(sentence|sent|句子)(id|idx|index|no|num|number|编号)?")
+_DOCUMENT = re.compile(r"(document|doc)(id|idx|index|no|num|number)?")
+_PHRASES = {"NP", "VP", "PP", "ADVP", "ADJP", "SBAR", "PRT"}
+
+
+def items_of(table: Table, row: Row, column: int) -> list[str]:
+    """A cell's tags or tokens: a list, or one text with \\x02 or spaces between them."""
+    value = table.value(row, column)
+    if isinstance(value, list):
+        return [cell_text(item.get("text") if isinstance(item, dict) else item) for item in value]
+    cell = row.cell(column)
+    return cell.split("\x02") if "\x02" in cell else cell.split()
+
+
+def tags_of(table: Table, row: Row, column: int) -> list[str]:
+    if row.cell(column) in AnyTag():
+        return [row.cell(column)]
+    tags = items_of(table, row, column)
+    return re.findall(r"[^\s,;|]+", " ".join(tags)) if re.search("[,;|]", "".join(tags)) else tags
+
+
+def find_tags(fields: Fields) -> int | None:
+    """The column of entity tags. Tags of phrases, or of entities inside others, give way to it."""
+    if fields.label is not None:
+        return fields.label
+    table = fields.table
+    rows = table.rows[:: len(table.rows) // 5000 + 1]
+    found = {}
+    for column in fields.free:
+        tags = [tag for row in rows if row.cell(column.index) for tag in tags_of(table, row, column.index)]
+        if normal(column.name) not in TOKENS and look_like_tags(tags):
+            found[column] = tags
+    if not found:
+        named = fields.named(TAGS)
+        return None if named is None or table.is_blank(named) else named
+    types = {c: [split_tag(tag)[1] for tag in tags if tag not in OUTSIDE] for c, tags in found.items()}
+    entities = [c for c in found if sum(kind in _PHRASES for kind in types[c]) < len(types[c]) / 2]
+    by_name = [column for name in TAGS for column in found if normal(column.name) == name]
+    outer, *others = candidates = by_name[:1] or entities or list(found)[-1:]
+    if others and all(_is_inside(found[column], found[outer]) for column in others):
+        log.warning("%s: reading the outer entities, in %s", table.path, table.describe(outer.index))
+        return fields.take(outer)
+    return fields.only(candidates, "tag", "--label")
+
+
+def _is_inside(inner: list[str], outer: list[str]) -> bool:
+    marked = [(a not in OUTSIDE, b not in OUTSIDE) for a, b in zip(inner, outer, strict=False)]
+    return (True, False) not in marked and marked.count((False, True)) > marked.count((True, True))
+
+
+def sentences_down(fields: Fields, tag: int | None) -> tuple[list[list[Token]], Roles]:
+    """From a token in each row. A sentence ends where its column changes, or else at a blank row."""
+    table = fields.table
+    token = fields.named((*TOKENS, "text"), fields.text)
+    marker = next((c for c in fields.unused if _SENTENCE.fullmatch(normal(c.name))), None)
+    starts = [n for n, (a, b) in enumerate(pairwise(table.rows), 1) if b.line > a.line + 1]
+    if marker is None and not starts:
+        marker = next((c for c in fields.unused if _numbers_sentences(table, c)), None)
+    if token is None:
+        words = [c for c in fields.free if c is not marker and not c.numeric]
+        varied = [c for c in words if not _numbers_sentences(table, c) and c.distinct > 1]
+        token = fields.only((varied or words or fields.free)[:1], "token", "--text")
+    if marker:
+        dividers = [marker, *(c for c in fields.unused if _DOCUMENT.fullmatch(normal(c.name)))]
+        starts = sorted({start for column in dividers for start in _changes(table.rows, column.index)})
+    elif not starts:
+        starts = next(filter(None, (_restarts(table.rows, c) for c in fields.unused if c.index < token)), [])
+    if not starts and len(table.rows) > LONG_SENTENCE:
+        log.warning("%s: no blank line or sentence column divides it, so it is one sentence", table.path)
+    tags = ["O"] * len(table.rows) if tag is None else table.filled(table.rows, tag, "tag")
+    tokens = [Token(table.text(row, token), name, row) for row, name in zip(table.rows, tags, strict=True)]
+    sentences = [tokens[start:end] for start, end in pairwise([0, *starts, len(tokens)])]
+    return sentences, {"text": [token], "sentence": [marker.index if marker else None]}
+
+
+def _numbers_sentences(table: Table, column: Column) -> bool:
+    """Whether its values come in runs, and never come back."""
+    cells = [row.cell(column.index) for row in table.rows]
+    runs = [cell for cell, _ in groupby(filter(None, cells))]
+    return 1 < len(runs) == len(set(runs)) <= len(cells) / 2 and all(re.search(r"\d", cell) for cell in runs)
+
+
+def _changes(rows: Sequence[Row], column: int) -> list[int]:
+    """The rows that start a sentence. The column may be filled on those alone."""
+    filled = [(index, row.cell(column)) for index, row in enumerate(rows) if row.cell(column) or not index]
+    return [index for (_, before), (index, cell) in pairwise(filled) if cell != before]
+
+
+def _restarts(rows: Sequence[Row], column: Column) -> list[int]:
+    """Where the tokens' numbers start again."""
+    cells = [row.cell(column.index) for row in rows]
+    return [n for n, cell in enumerate(cells) if n and cell == cells[0]] if column.numeric else []
+
+
+def sentences_across(table: Table, text: int, tag: int) -> list[list[Token]]:
+    """From a sentence in each row. Text without spaces has a tag for each character."""
+    sentences = []
+    for row in table.rows:
+        tokens, tags = items_of(table, row, text), tags_of(table, row, tag)
+        if len(tokens) != len(tags) and not isinstance(table.value(row, text), list):
+            readings = (list(table.verbatim(row, text)), list("".join(tokens)))
+            tokens = next((found for found in readings if len(found) == len(tags)), tokens)
+        if len(tokens) != len(tags):
+            raise table.error(row, f"has {len(tokens):,} tokens and {len(tags):,} tags")
+        if "" in tags:
+            raise table.error(row, f"has no tag for token {tags.index('') + 1}")
+        sentences.append([Token(token, name, row) for token, name in zip(tokens, tags, strict=True)])
+    return sentences
+
+
+def with_tag_names(table: Table, sentences: list[list[Token]]) -> list[list[Token]]:
+    """Tags that are numbers get their names from a file beside the data."""
+    if not any(sentences) or not all(token.tag.isdecimal() for tokens in sentences for token in tokens):
+        return sentences
+    path = next((p for name in TAG_NAME_FILES if (p := table.path.with_name(name)).is_file()), None)
+    if path is None:
+        advice = 'Put their names beside it in labels.json, in order: ["O", "B-PER", "I-PER", ...].'
+        raise FileError(table.path, f"its tags are numbers, which don't say where entities start. {advice}")
+    names = _tag_names(path)
+    log.info("%s: taking the tags' names from %s", table.path, path.name)
+    for token in (token for tokens in sentences for token in tokens if token.tag not in names):
+        raise table.error(token.row, f"the tag {token.tag} has no name in {path.name}")
+    return [[token._replace(tag=names[token.tag]) for token in tokens] for tokens in sentences]
+
+
+def _tag_names(path: Path) -> dict[str, str]:
+    text = read_text(path)
+    try:
+        names: Any = json.loads(text) if path.suffix == ".json" else text.split()
+        pairs = [(str(a), str(b)) for a, b in (enumerate(names) if type(names) is list else names.items())]
+    except (ValueError, AttributeError, RecursionError):
+        raise FileError(path, "must be a JSON list of tags, or an object of tags and numbers") from None
+    return dict(pair if pair[0].isdecimal() else pair[::-1] for pair in pairs)

@@ -1,0 +1,1 @@
+"""Tokenizers, sentences, words and knowledge spans. Only the tokenizers load TensorFlow."""

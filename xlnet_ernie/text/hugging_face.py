@@ -1,0 +1,151 @@
+"""Writing a tokenizer so that transformers' `AutoTokenizer` gives our ids.
+
+The whole pipeline is spelled out in tokenizer.json. The classes for BERT and XLNet would each impose
+their own vocabulary type and layout, whereas either of our backbones may use either tokenizer.
+"""
+
+import base64
+import re
+import sys
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+from xlnet_ernie.data.stored import write_json
+from xlnet_ernie.errors import UserError, suggest
+from xlnet_ernie.text.loading import PIPELINE_FILE
+from xlnet_ernie.text.tokenizer import CONFIG_FILE, Tokenizer
+from xlnet_ernie.text.unigram import DOUBLED_QUOTE, WORD_START, SentencePieceTokenizer, ends_in_digit_comma
+from xlnet_ernie.text.wordpiece import CONTINUATION, LONGEST_WORD, WordPieceTokenizer
+
+# For one text and for a pair: each part with its segment id.
+_LAYOUTS = {
+    "xlnet": ("A:0 sep:0 cls:2", "A:0 sep:0 B:1 sep:1 cls:2"),
+    "ernie": ("cls:0 A:0 sep:0", "cls:0 A:0 sep:0 B:1 sep:1"),
+}
+# transformers has no digit-comma rule. Making such pieces too costly to choose comes close.
+_DIGIT_COMMA_PENALTY = 100
+
+
+def write_hugging_face_tokenizer(tokenizer: Tokenizer, folder: Path, backbone: str, max_length: int) -> None:
+    """Write the files, with special tokens laid out as `backbone` ("xlnet" or "ernie") expects."""
+    if backbone not in _LAYOUTS:
+        raise UserError(f"Unknown backbone {backbone!r}. {suggest(backbone, _LAYOUTS)}")
+    if isinstance(tokenizer, WordPieceTokenizer):
+        steps = _wordpiece_steps(tokenizer)
+    elif isinstance(tokenizer, SentencePieceTokenizer):
+        steps = _unigram_steps(tokenizer)
+    else:
+        raise UserError(f"{type(tokenizer).__name__} cannot be written in Hugging Face layout.")
+    options = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    pipeline = {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": index, "content": tokenizer.pieces[index], "special": True, **options}
+            for index in sorted(set(tokenizer.special))
+        ],
+        "post_processor": _template(tokenizer, backbone),
+        **steps,
+    }
+    settings = tokenizer.saved_settings() | {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_max_length": max_length,
+        "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+        "padding_side": "left" if backbone == "xlnet" else "right",  # XLNet's heads read the last position
+        "split_special_tokens": True,
+    }
+    tokenizer.save(folder)
+    write_json(folder / PIPELINE_FILE, pipeline, indent=None)
+    write_json(folder / CONFIG_FILE, settings)
+
+
+def _template(tokenizer: Tokenizer, backbone: str) -> dict[str, Any]:
+    names = tokenizer.special_tokens
+
+    def item(part: str) -> dict[str, Any]:
+        role, segment = part.split(":")
+        kind = "SpecialToken" if role in names else "Sequence"
+        return {kind: {"id": names.get(role, role), "type_id": int(segment)}}
+
+    single, pair = ([item(part) for part in layout.split()] for layout in _LAYOUTS[backbone])
+    used = {tokenizer.pieces[index]: index for index in (tokenizer.special.cls, tokenizer.special.sep)}
+    return {
+        "type": "TemplateProcessing",
+        "single": single,
+        "pair": pair,
+        "special_tokens": {
+            name: {"id": name, "ids": [index], "tokens": [name]} for name, index in used.items()
+        },
+    }
+
+
+def _wordpiece_steps(tokenizer: WordPieceTokenizer) -> dict[str, Any]:
+    return {
+        "normalizer": {
+            "type": "BertNormalizer",
+            "clean_text": True,
+            "handle_chinese_chars": tokenizer.split_chinese,
+            "strip_accents": tokenizer.strip_accents,
+            "lowercase": tokenizer.lowercase,
+        },
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "model": {
+            "type": "WordPiece",
+            "unk_token": tokenizer.special_tokens["unk"],
+            "continuing_subword_prefix": CONTINUATION,
+            "max_input_chars_per_word": LONGEST_WORD,
+            "vocab": {piece: index for index, piece in enumerate(tokenizer.pieces)},
+        },
+        "decoder": {"type": "WordPiece", "prefix": CONTINUATION, "cleanup": True},
+    }
+
+
+def _unigram_steps(tokenizer: SentencePieceTokenizer) -> dict[str, Any]:
+    proto = ModelProto.FromString(tokenizer.model)
+    word_marker = {"type": "Metaspace", "replacement": WORD_START, "prepend_scheme": "always", "split": True}
+    # The model there matches every piece, control ones too, so a cut is made inside their spellings.
+    ordinary = set(tokenizer.ordinary_ids.tolist())
+    reserved = [piece for index, piece in enumerate(tokenizer.pieces) if index not in ordinary]
+    openings = "|".join(f"{re.escape(piece[0])}(?={re.escape(piece[1:])})" for piece in reserved)
+    cut = {"type": "Split", "pattern": {"Regex": openings}, "behavior": "MergedWithPrevious", "invert": False}
+    scores = [(p.piece, p.score - _DIGIT_COMMA_PENALTY * ends_in_digit_comma(p.piece)) for p in proto.pieces]
+    return {
+        "normalizer": {"type": "Sequence", "normalizers": _unigram_normalizers(tokenizer, proto)},
+        "pre_tokenizer": {
+            "type": "Sequence",
+            "pretokenizers": [{"type": "WhitespaceSplit"}, word_marker, cut],
+        },
+        "model": {
+            "type": "Unigram",
+            "unk_id": tokenizer.special.unk,
+            "vocab": scores,
+            "byte_fallback": False,
+        },
+        "decoder": word_marker,
+    }
+
+
+def _unigram_normalizers(tokenizer: SentencePieceTokenizer, proto: ModelProto) -> list[dict[str, Any]]:
+    characters = [chr(code) for code in range(sys.maxunicode + 1)]
+    steps = [_replace(_any_of(filter(str.isspace, characters)), " "), _replace(DOUBLED_QUOTE, '"')]
+    if tokenizer.strip_accents:
+        # Not StripAccents, which also deletes the vowel signs of Indic scripts.
+        steps += [{"type": "NFKD"}, _replace(_any_of(filter(unicodedata.combining, characters)), "")]
+    if tokenizer.lowercase:
+        steps.append({"type": "Lowercase"})
+    if "nfkc" in proto.normalizer_spec.name:
+        steps.append({"type": "NFC"})  # Precompiled alone does not put Korean syllables together again
+    if rules := proto.normalizer_spec.precompiled_charsmap:
+        steps.append({"type": "Precompiled", "precompiled_charsmap": base64.b64encode(rules).decode()})
+    return steps
+
+
+def _any_of(characters: Iterable[str]) -> str:
+    return f"[{''.join(characters)}]"
+
+
+def _replace(pattern: str, content: str) -> dict[str, Any]:
+    return {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
