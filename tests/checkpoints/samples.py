@@ -1,0 +1,60 @@
+"""Small random models, with axis sizes that all differ and weights large enough to matter."""
+
+import json
+import string
+from functools import cache
+
+import numpy as np
+
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning, TaskRecord
+from xlnet_ernie.checkpoints.names import HEADS, backbone_entries
+from xlnet_ernie.config import EncoderConfig
+from xlnet_ernie.text.wordpiece import WordPieceTokenizer
+
+PIECES = ["[PAD]", "[CLS]", "[SEP]", "[MASK]", "[UNK]", *string.ascii_lowercase, "好"]
+LABELS = (*(f"label {index}" for index in range(10, 0, -1)), "好")  # ids 2 and 10 sort wrongly as text
+
+
+@cache
+def tokenizer():
+    return WordPieceTokenizer(PIECES)
+
+
+def random_checkpoint(backbone, heads=(), **changes):
+    own = {"mem_len": 5} if backbone == "xlnet" else {"max_positions": 19, "mask_token_id": 3}
+    sizes = {"vocab_size": 37, "layers": 2, "width": 12, "heads": 3, "feed_forward": 20}
+    config = EncoderConfig.parse({"backbone": backbone, **sizes, **own, **changes})
+    rng = np.random.default_rng(0)
+
+    def draw(entries):
+        return {e.ours: rng.normal(e.ours.endswith("gamma"), 0.3, e.shape).astype("float32") for e in entries}
+
+    maps = [head for head in HEADS if head.backbone == backbone and head.task in heads]
+    return Checkpoint(
+        config,
+        tokenizer(),
+        draw(backbone_entries(config)),
+        {head.task: draw(head.entries(config, len(LABELS))) for head in maps},
+        tuple(TaskRecord(name=head.task, task_id=0) for head in maps if not head.fine_tuned),
+        FineTuning(task="classify", labels=LABELS, pair=True, max_length=17) if "classify" in heads else None,
+    )
+
+
+def as_bits(weights):
+    return {name: (weight.dtype, weight.shape, weight.tobytes()) for name, weight in weights.items()}
+
+
+def assert_same_model(found, expected):
+    assert found.config == expected.config
+    assert (found.tasks, found.fine_tuning) == (expected.tasks, expected.fine_tuning)
+    assert found.tokenizer.fingerprint == expected.tokenizer.fingerprint
+    assert as_bits(found.backbone) == as_bits(expected.backbone)
+    assert found.heads.keys() == expected.heads.keys()
+    for task, weights in expected.heads.items():
+        assert as_bits(found.heads[task]) == as_bits(weights)
+
+
+def edit_json(path, **changes):
+    """Change some keys. `...` removes one."""
+    values = json.loads(path.read_bytes()) | changes
+    path.write_text(json.dumps({key: value for key, value in values.items() if value is not ...}))

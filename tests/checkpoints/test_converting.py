@@ -1,0 +1,83 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.checkpoints.samples import assert_same_model, random_checkpoint
+from xlnet_ernie.checkpoints.checkpoint import FineTuning, TaskRecord
+from xlnet_ernie.checkpoints.converting import write_hugging_face
+from xlnet_ernie.checkpoints.folder import save_model
+from xlnet_ernie.checkpoints.loading import load_checkpoint
+from xlnet_ernie.checkpoints.names import backbone_entries
+from xlnet_ernie.cli.convert import convert
+from xlnet_ernie.errors import FileError
+from xlnet_ernie.models.weights import build_backbone, get_weights
+
+ALL_HEADS = ["classify", "permutation_lm", "knowledge_masking"]
+
+
+def without_tasks(model):
+    return replace(model, backbone=model.backbone | {"task_embeddings": np.zeros((1, 12), "float32")})
+
+
+@pytest.mark.parametrize("backbone", ["xlnet", "ernie"])
+def test_the_name_table_lists_every_weight_of_a_backbone(backbone):
+    config = random_checkpoint(backbone, task_types=5).config
+    shapes = {name: weight.shape for name, weight in get_weights(build_backbone(config)).items()}
+    assert shapes == {entry.ours: entry.shape for entry in backbone_entries(config)}
+
+
+@pytest.mark.parametrize("heads", [[], ALL_HEADS])
+@pytest.mark.parametrize("model_type", ["xlnet", "ernie", "bert"])
+def test_convert_and_import_are_exact_inverses(tmp_path, model_type, heads):
+    changes = {"activation": "gelu_tanh", "norm_epsilon": 1e-5, "dropout": 0.2, "attention_dropout": 0.2}
+    if model_type == "xlnet":
+        changes |= {"causal": True, "same_length": True, "clamp_len": 4}
+    model = random_checkpoint("xlnet" if model_type == "xlnet" else "ernie", heads, **changes)
+    model.backbone["word_embeddings"][0, 0] = -0.0  # adding a task row of zeros would flip this bit
+    model = model if model_type == "ernie" else without_tasks(model)
+    write_hugging_face(model, tmp_path)
+    assert json.loads((tmp_path / "config.json").read_bytes())["model_type"] == model_type
+    assert_same_model(load_checkpoint(tmp_path), model)
+
+
+def test_folding_the_task_embedding_keeps_both_streams(tmp_path):
+    model = random_checkpoint("xlnet", task_types=3)
+    write_hugging_face(model, tmp_path)
+    folded = load_checkpoint(tmp_path)
+    assert not folded.backbone["task_embeddings"].any()
+    before, after = (build_backbone(each.config, each.backbone) for each in (model, folded))
+    inputs = {"token_ids": np.random.default_rng(0).integers(37, size=(2, 7))}
+    for given in (inputs, inputs | {"targets": np.array([[1], [5]])}):
+        np.testing.assert_allclose(after(given).hidden, before(given).hidden, atol=1e-6)
+
+
+def test_what_cannot_be_converted_is_reported(tmp_path, caplog):
+    model = random_checkpoint("xlnet", ["permutation_lm"], task_types=2)
+    model = replace(
+        model,
+        heads=model.heads | {"mine": {"out.bias": np.ones(2, "float32")}},
+        tasks=(TaskRecord(name="permutation_lm", task_id=1),),
+        fine_tuning=FineTuning(task="mine", max_length=9),
+    )
+    write_hugging_face(model, tmp_path)
+    assert "left out: mine" in caplog.text
+    assert "permutation_lm was trained under task id 1" in caplog.text
+    assert load_checkpoint(tmp_path).fine_tuning is None
+
+
+def test_the_command_replaces_only_a_conversion_and_only_when_asked(tmp_path):
+    ours, out = tmp_path / "ours", tmp_path / "out"
+    write_hugging_face(random_checkpoint("xlnet"), out)
+    save_model(model := random_checkpoint("ernie", ALL_HEADS), ours)
+    with pytest.raises(FileError, match="--overwrite"):
+        convert(str(ours), out)
+    convert(str(ours), out, overwrite=True)
+    assert_same_model(load_checkpoint(out), model)
+
+    with pytest.raises(FileError, match="being converted"):
+        convert(str(out), out, overwrite=True)
+    (out / "notes.txt").write_text("mine")
+    with pytest.raises(FileError, match="other files"):
+        convert(str(ours), out, overwrite=True)

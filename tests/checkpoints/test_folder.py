@@ -1,0 +1,104 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.checkpoints.samples import assert_same_model, edit_json, random_checkpoint
+from xlnet_ernie.checkpoints.checkpoint import TaskRecord
+from xlnet_ernie.checkpoints.folder import MARKER, WEIGHTS, save_model, write_model
+from xlnet_ernie.checkpoints.loading import load_checkpoint, load_model_tokenizer
+from xlnet_ernie.checkpoints.record import RECORD_FILE
+from xlnet_ernie.errors import FileError, UserError
+
+
+@pytest.fixture
+def model():
+    model = random_checkpoint("xlnet", ["classify", "permutation_lm"], task_types=3)
+    task = TaskRecord(name="mine/v1.2", task_id=2, options={"rate": 0.5})
+    own = {"out.kernel": np.arange(6, dtype="float32").reshape(2, 3).T}  # not in row order
+    return replace(model, tasks=(*model.tasks, task), heads={**model.heads, task.name: own})
+
+
+@pytest.fixture
+def folder(model, tmp_path):
+    save_model(model, tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_a_saved_model_comes_back_the_same(model, folder):
+    assert_same_model(load_checkpoint(folder), model)
+    assert load_model_tokenizer(str(folder)).fingerprint == model.tokenizer.fingerprint
+    assert (folder / WEIGHTS).stat().st_mode == (folder / MARKER).stat().st_mode
+
+
+def test_only_an_earlier_model_is_overwritten_and_only_when_asked(folder):
+    other = random_checkpoint("ernie")
+    with pytest.raises(FileError, match="--overwrite"):
+        save_model(other, folder)
+    with pytest.raises(FileError, match="other files"):
+        save_model(other, folder.parent, overwrite=True)
+    save_model(other, folder, overwrite=True)
+    assert_same_model(load_checkpoint(folder), other)
+
+
+def test_a_failed_write_leaves_the_old_model(model, folder):
+    before = sorted(folder.parent.rglob("*"))
+    with pytest.raises(AttributeError):
+        write_model(replace(random_checkpoint("ernie"), tokenizer=None), folder)
+    assert sorted(folder.parent.rglob("*")) == before
+    assert_same_model(load_checkpoint(folder), model)
+
+
+def test_overwriting_replaces_the_models_own_files_and_no_others(folder):
+    (folder / "checkpoints").mkdir()
+    others = [folder / "train.csv", folder / "checkpoints/step-5"]
+    for path in (*others, folder / RECORD_FILE):
+        path.write_text("earlier")
+    save_model(random_checkpoint("ernie"), folder, overwrite=True)
+    assert [path.read_text() for path in others] == ["earlier", "earlier"]
+    own = {MARKER, WEIGHTS, "vocab.txt", "tokenizer_config.json"}
+    assert {path.name for path in folder.iterdir()} == {*own, "train.csv", "checkpoints"}
+
+
+@pytest.mark.parametrize(("given", "place"), [("~/model", "home/model"), (".", "here")])
+def test_a_model_is_saved_where_a_shell_would_put_it(model, tmp_path, monkeypatch, given, place):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    save_model(model, given)
+    assert (tmp_path / place / MARKER).is_file()
+    assert_same_model(load_checkpoint(given), model)
+
+
+def test_a_newer_format_is_refused_whatever_it_holds(folder):
+    edit_json(folder / MARKER, format_version=2, novelty=True)
+    with pytest.raises(FileError, match=r"xlnet_ernie\.json: has format version 2.*Upgrade"):
+        load_checkpoint(folder)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"feed_forward": 21}, r"safetensors: blocks\.0\.expand\.kernel has shape \[12, 20\].*\[12, 21\]"),
+        ({"layers": 10**9}, r"safetensors: has no weight blocks\.2\."),
+        ({"layers": 1}, r"safetensors: holds blocks\.1\."),
+        ({"heads": 5}, r"xlnet_ernie\.json: encoder: a width of 12"),
+    ],
+)
+def test_settings_that_do_not_fit_the_weights(model, folder, changes, message):
+    edit_json(folder / MARKER, encoder=model.config.model_dump() | changes)
+    with pytest.raises(UserError, match=message):
+        load_checkpoint(folder)
+
+
+@pytest.mark.parametrize(("name", "cause"), [(WEIGHTS, "is truncated"), (MARKER, "line .*not valid JSON")])
+def test_a_truncated_file_is_named(folder, name, cause):
+    (folder / name).write_bytes((folder / name).read_bytes()[:-20])
+    with pytest.raises(FileError, match=f"{name}.*{cause}"):
+        load_checkpoint(folder)
+
+
+def test_missing_weights_are_named(folder):
+    (folder / WEIGHTS).unlink()
+    with pytest.raises(FileError, match=f"{WEIGHTS}: cannot be read: No such file"):
+        load_checkpoint(folder)

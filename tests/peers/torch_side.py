@@ -1,0 +1,151 @@
+"""The half of the model comparisons that runs transformers. It is a script, and imports none of our code.
+
+It reads a JSON list of jobs. Each names a function below, which works in the job's folder and returns
+arrays for `results.npz` there.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from safetensors.torch import load_file
+
+
+def random_model(class_name, settings):
+    torch.manual_seed(0)
+    model_class = getattr(transformers, class_name)
+    model = model_class(model_class.config_class(**settings)).eval()
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            weight.normal_(float(name.lower().endswith("norm.weight")), 0.3)
+    return model
+
+
+def read_inputs(path):
+    return {name: torch.from_numpy(array) for name, array in np.load(path).items()}
+
+
+def gradients(model, wanted=lambda name: True):
+    return {
+        f"gradient:{name.removeprefix(model.base_model_prefix + '.')}": weight.grad
+        for name, weight in model.named_parameters()
+        if weight.grad is not None and wanted(name)
+    }
+
+
+def xlnet(folder, settings, steps, row_by_row):
+    """Read consecutive segments with memory. The loss of each is its outputs times the given probes."""
+    model = random_model("XLNetLMHeadModel", settings)
+    model.save_pretrained(folder)
+    segments = [read_inputs(folder / f"inputs{step}.npz") for step in range(steps)]
+    batch = len(segments[0]["input_ids"])
+    parts = {}
+    for rows in [slice(row, row + 1) for row in range(batch)] if row_by_row else [slice(None)]:
+        memory = None
+        for step, segment in enumerate(segments):
+            inputs = {name: values[rows] for name, values in segment.items()}
+            mapping = inputs.pop("target_mapping")
+            probes = {name: inputs.pop(f"{name}_probe") for name in ("hidden", "logits")}
+            inputs |= {"mems": memory, "use_mems": bool(settings.get("mem_len"))}
+            content = model.transformer(**inputs)
+            found = {"hidden": content.last_hidden_state}
+            if "perm_mask" in inputs:
+                found["logits"] = model(**inputs, target_mapping=mapping).logits
+            sum((values * probes[name]).sum() for name, values in found.items()).backward()
+            if memory := content.mems:
+                found["memory"] = torch.stack(memory).permute(2, 0, 1, 3)
+            for name, values in found.items():
+                parts.setdefault(f"{name}{step}", []).append(values)
+    return {name: torch.cat(values) for name, values in parts.items()} | gradients(model)
+
+
+def pretraining_outputs(model, inputs, labels):
+    """The encoder's and the masked-LM head's outputs. The loss is over the labels that aren't -100."""
+    encoded = model.base_model(**inputs)
+    logits = model.cls.predictions(encoded.last_hidden_state[labels >= 0])
+    torch.nn.functional.cross_entropy(logits, labels[labels >= 0]).backward()
+    return {"hidden": encoded.last_hidden_state, "pooled": encoded.pooler_output, "logits": logits}
+
+
+def ernie(folder, class_name, settings):
+    model = random_model(class_name, settings)
+    model.save_pretrained(folder)
+    inputs = read_inputs(folder / "inputs.npz")
+    labels = inputs.pop("labels")
+    return pretraining_outputs(model, inputs, labels) | gradients(model)
+
+
+def published(folder, name):
+    """In float64, because torch's own float32 gradients for bert-base-uncased are off by 3e-4."""
+    model = transformers.AutoModelForPreTraining.from_pretrained(name).double().eval()
+    inputs = read_inputs(folder / "inputs.npz")
+    labels = inputs.pop("labels")
+    outputs = pretraining_outputs(model, inputs, labels)
+    some = (".layer.0.", ".layer.6.", ".layer.11.", "position_emb", "token_type_emb", "cls.")
+    return outputs | gradients(model, lambda name: any(part in name for part in some))
+
+
+def auto(folder, name, auto_class, texts, pairs):
+    """What a user of transformers gets from raw text. `name` is a hub name or a folder."""
+    inputs = transformers.AutoTokenizer.from_pretrained(name)(texts, pairs, padding=True, return_tensors="pt")
+    model, report = getattr(transformers, auto_class).from_pretrained(name, output_loading_info=True)
+    labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
+    facts = {"class": type(model).__name__, "missing": sorted(report["missing_keys"]), "labels": labels}
+    results = {**inputs, "output": model(**inputs)[0], **facts}
+    if isinstance(model, transformers.XLNetLMHeadModel):  # predict the last token, hidden from all others
+        batch, length = inputs["input_ids"].shape
+        last = torch.eye(length)[-1:].expand(batch, -1, -1)
+        results["query"] = model(**inputs, perm_mask=last.expand(-1, length, -1), target_mapping=last).logits
+    return results
+
+
+def formats(folder, class_name, settings):
+    """Write one model in every format. `rounded-*` hold half-precision values as float32."""
+    model = random_model(class_name, settings)
+    model.save_pretrained(folder / "safetensors")
+    model.save_pretrained(folder / "safetensors-sharded", max_shard_size=4000)
+    state = model.state_dict()  # tied tensors share a storage here
+
+    def save(name, tensors, file="pytorch_model.bin", **options):
+        model.config.save_pretrained(folder / name)
+        torch.save(tensors, folder / name / file, **options)
+
+    save("zip", state)
+    save("legacy", state, _use_new_zipfile_serialization=False)
+    save("parameters", dict(model.named_parameters()))
+    views = {
+        name: torch.stack([-value, value]).transpose(0, -1).contiguous() for name, value in state.items()
+    }
+    views = {name: value.transpose(0, -1)[1] for name, value in views.items()}  # offset, and out of order
+    save("zip-views", views)
+    save("legacy-views", views, _use_new_zipfile_serialization=False)
+    shards = {name: f"part-{index % 3}.bin" for index, name in enumerate(state)}
+    for shard in set(shards.values()):
+        save("zip-sharded", {name: state[name] for name in state if shards[name] == shard}, shard)
+    (folder / "zip-sharded/pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": shards}))
+    for kind in ("float16", "bfloat16"):
+        half = random_model(class_name, settings).to(getattr(torch, kind))
+        half.save_pretrained(folder / f"safetensors-{kind}")
+        save(f"zip-{kind}", half.state_dict())
+        save(f"legacy-{kind}", half.state_dict(), _use_new_zipfile_serialization=False)
+        half.float().save_pretrained(folder / f"rounded-{kind}")
+    torch.save(model, folder / "whole-model.bin")
+    return load_file(folder / "safetensors/model.safetensors")
+
+
+def fine_tuned(folder, class_name, settings):
+    model = random_model(class_name, settings)
+    model.save_pretrained(folder)
+    return {"output": model(**read_inputs(folder / "inputs.npz"))[0]}
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    for job in json.loads(Path(sys.argv[1]).read_text()):
+        place = Path(job.pop("folder"))
+        results = globals()[job.pop("job")](place, **job)
+        arrays = {key: x.detach().numpy() if torch.is_tensor(x) else x for key, x in results.items()}
+        np.savez(place / "results.npz", **arrays)

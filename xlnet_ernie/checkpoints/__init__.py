@@ -1,0 +1,1 @@
+"""Our model folder, and one name map for each foreign format."""

@@ -1,0 +1,111 @@
+"""Our model folder: versioned settings, one safetensors file and the tokenizer's files."""
+
+from pathlib import Path
+
+import numpy as np
+
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning, TaskRecord
+from xlnet_ernie.checkpoints.names import OPTIONAL, backbone_entries
+from xlnet_ernie.checkpoints.record import RECORD_FILE, FineTuningRecord
+from xlnet_ernie.checkpoints.source import MARKER
+from xlnet_ernie.checkpoints.tensor_files import Tensors, read_tensors, write_tensors
+from xlnet_ernie.config import EncoderConfig, Settings, check_version
+from xlnet_ernie.data.stored import read_json, write_json
+from xlnet_ernie.errors import FileError
+from xlnet_ernie.files import as_path, atomic_folder, check_output_folder
+from xlnet_ernie.text.loading import load_tokenizer
+from xlnet_ernie.text.tokenizer import Tokenizer
+from xlnet_ernie.text.unigram import MODEL_FILE
+from xlnet_ernie.text.wordpiece import VOCABULARY_FILE
+
+FORMAT_VERSION = 1
+WEIGHTS = "weights.safetensors"  # tensors are named backbone/NAME and heads/TASK/NAME
+
+
+class _Contents(Settings):
+    format_version: int
+    encoder: EncoderConfig
+    tasks: tuple[TaskRecord, ...] = ()
+    fine_tuning: FineTuning | None = None
+
+
+def save_model(checkpoint: Checkpoint, folder: str | Path, *, overwrite: bool = False) -> None:
+    """`write_model`, to a new or empty folder, or with `overwrite` to one that holds a model."""
+    folder = as_path(folder)
+    check_output_folder(folder, overwrite=overwrite, marker=MARKER)
+    write_model(checkpoint, folder)
+
+
+def write_model(checkpoint: Checkpoint, folder: Path, record: FineTuningRecord | None = None) -> None:
+    """Write the model in place of any that is in the folder. Other files stay. A reader sees all or none."""
+    vocabulary = MODEL_FILE if (folder / MODEL_FILE).exists() else VOCABULARY_FILE
+    stale = (vocabulary, RECORD_FILE) if (folder / MARKER).exists() else ()
+    with atomic_folder(folder, marker=MARKER, stale=stale) as staging:
+        _write_files(checkpoint, staging)
+        if record is not None:
+            write_json(staging / RECORD_FILE, record.model_dump(mode="json"), indent=None)
+
+
+def read_model(folder: Path) -> Checkpoint:
+    """The model in a folder that `write_model` wrote."""
+    contents = _read_contents(folder / MARKER)
+    path = folder / WEIGHTS
+    backbone: Tensors = {}
+    heads: dict[str, Tensors] = {}
+    for name, tensor in read_tensors(path).items():
+        owner, _, weight = name.rpartition("/")
+        if owner == "backbone":
+            backbone[weight] = tensor
+        elif owner.startswith("heads/"):
+            heads.setdefault(owner.removeprefix("heads/"), {})[weight] = tensor
+        else:
+            raise FileError(path, f"holds {name!r}, which belongs to neither the backbone nor a head")
+    _check_backbone(backbone, contents.encoder, path)
+    if contents.fine_tuning and contents.fine_tuning.task not in heads:
+        raise FileError(path, f"has no {contents.fine_tuning.task} head, which {MARKER} calls for")
+    tokenizer = read_tokenizer(folder, contents.encoder)
+    return Checkpoint(contents.encoder, tokenizer, backbone, heads, contents.tasks, contents.fine_tuning)
+
+
+def read_tokenizer(folder: Path, config: EncoderConfig) -> Tokenizer:
+    """The folder's tokenizer, if the word table has a row for each of its tokens."""
+    tokenizer = load_tokenizer(folder)
+    if tokenizer.vocab_size > config.vocab_size:
+        sizes = f"its tokenizer has {tokenizer.vocab_size:,} tokens, and its model only {config.vocab_size:,}"
+        raise FileError(folder, sizes)
+    return tokenizer
+
+
+def _write_files(checkpoint: Checkpoint, folder: Path) -> None:
+    owners = {"backbone": checkpoint.backbone} | {f"heads/{task}": w for task, w in checkpoint.heads.items()}
+    tensors = {
+        f"{owner}/{name}": np.asarray(weight)
+        for owner, weights in owners.items()
+        for name, weight in weights.items()
+    }
+    contents = _Contents(
+        format_version=FORMAT_VERSION,
+        encoder=checkpoint.config,
+        tasks=checkpoint.tasks,
+        fine_tuning=checkpoint.fine_tuning,
+    )
+    write_tensors(folder / WEIGHTS, tensors)
+    checkpoint.tokenizer.save(folder)
+    write_json(folder / MARKER, contents.model_dump(mode="json"))
+
+
+def _read_contents(path: Path) -> _Contents:
+    return _Contents.parse(check_version(read_json(path), FORMAT_VERSION, path), str(path))
+
+
+def _check_backbone(weights: Tensors, config: EncoderConfig, path: Path) -> None:
+    unknown = set(weights)
+    for name, _, shape, *_ in backbone_entries(config):
+        unknown.discard(name)
+        if name not in weights and name not in OPTIONAL:
+            raise FileError(path, f"has no weight {name}, which {MARKER} calls for")
+        if name in weights and weights[name].shape != shape:
+            shapes = f"{list(weights[name].shape)}, and {MARKER} calls for {list(shape)}"
+            raise FileError(path, f"{name} has shape {shapes}")
+    if unknown:
+        raise FileError(path, f"holds {min(unknown)}, for which {MARKER} has no place")

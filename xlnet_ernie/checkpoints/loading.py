@@ -1,0 +1,34 @@
+"""Loads MODEL: our folder, a folder in Hugging Face layout, or a hub name."""
+
+from pathlib import Path
+
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint
+from xlnet_ernie.checkpoints.folder import read_model
+from xlnet_ernie.checkpoints.foreign_config import read_config
+from xlnet_ernie.checkpoints.hub import HubModel
+from xlnet_ernie.checkpoints.importing import read_hugging_face
+from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG, MARKER, check_place, check_source
+from xlnet_ernie.data.stored import read_json
+from xlnet_ernie.text.loading import load_tokenizer
+from xlnet_ernie.text.tokenizer import Tokenizer
+
+
+def load_checkpoint(model: str | Path) -> Checkpoint:
+    """A model's settings, tokenizer and weights. Only a `str` can be a hub name."""
+    source = check_source(model)
+    folder = source if isinstance(source, Path) else _download(source)
+    return read_model(folder) if (folder / MARKER).is_file() else read_hugging_face(folder, str(model))
+
+
+def load_model_tokenizer(model: str | Path) -> Tokenizer:
+    """A model's tokenizer. No weights are fetched, and a folder need hold none."""
+    source = check_place(model)
+    return load_tokenizer(source if isinstance(source, Path) else HubModel(source).folder)
+
+
+def _download(name: str) -> Path:
+    model = HubModel(name)
+    if (path := model.folder / FOREIGN_CONFIG).exists():
+        read_config(read_json(path), Path(name, FOREIGN_CONFIG))  # refuse a model before its weights arrive
+    model.fetch_weights()
+    return model.folder

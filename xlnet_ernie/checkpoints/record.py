@@ -1,0 +1,50 @@
+"""The record of a fine-tuning run. It lies beside the model, and only `report` reads it."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, StrictInt, model_validator
+
+from xlnet_ernie.config import Settings, check_version
+from xlnet_ernie.data.stored import read_json
+
+FORMAT_VERSION = 1
+RECORD_FILE = "finetuning.json"
+
+_Count = Annotated[int, Field(gt=0, lt=2**53)]
+_Tally = Annotated[StrictInt, Field(ge=0, lt=2**53)]
+_Score = Annotated[float, Field(gt=-1e100, lt=1e100)]
+
+
+class Quote(Settings):
+    """A validation row that the model got wrong."""
+
+    text: str
+    expected: str
+    predicted: str
+
+
+class FineTuningRecord(Settings):
+    """`confusion` and `worst` are of the epoch that was kept. With no validation rows there are no scores."""
+
+    format_version: int = FORMAT_VERSION
+    task: str
+    settings: dict[str, str]  # as they are shown
+    epochs: Annotated[int, Field(gt=0, le=10**6)]
+    kept_epoch: _Count  # from 1
+    losses: tuple[tuple[_Count, _Score], ...] = Field(min_length=1)  # a step, and the mean since the last
+    main_metric: str
+    scores: tuple[dict[str, _Tally | _Score | None], ...] = ()  # by epoch; counts are ints
+    confusion: tuple[tuple[str, str, _Count], ...] = ()  # true, predicted, how often
+    worst: tuple[Quote, ...] = ()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.kept_epoch > self.epochs or len(self.scores) not in (0, self.epochs):
+            raise ValueError(f"its scores or its kept epoch do not fit a run of {self.epochs} epochs")
+        return self
+
+
+def read_record(folder: Path) -> FineTuningRecord:
+    path = folder / RECORD_FILE
+    return FineTuningRecord.parse(check_version(read_json(path), FORMAT_VERSION, path), str(path))

@@ -1,0 +1,74 @@
+"""Multi-head attention over content alone, as in BERT and ERNIE."""
+
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from xlnet_ernie.errors import UserError
+from xlnet_ernie.layers.basic import Linear, Tensor, serializable
+
+BLOCKED = -1e30  # only ever used in float32; it is infinite in float16
+
+
+class View(NamedTuple):
+    """How T attending rows stand to K keys. Plain attention reads `mask` alone.
+
+    The last P rows are at `positions`. The rows before them, if any, are the Q current positions in order.
+    """
+
+    mask: Tensor  # [B, T or 1, K] bool
+    distances: Tensor | None = None  # [K + Q, D], from `distance_table`
+    other_segment: Tensor | None = None  # [B, T, K] bool: the key is in another segment than the row
+    positions: Tensor | None = None  # [B, P] int32, counted from the first current position
+    backward: Tensor | None = None  # [B] bool: this text is reversed, so its distances change sign
+
+
+@serializable
+class Attention(keras.Layer):
+    """`states` [B, T, D] attend to `context` [B, K, D] through a `View`, giving [B, T, D].
+
+    A row that may attend to nothing reads zeros. A softmax would spread it evenly over the blocked
+    keys, and so show a target its own token.
+    """
+
+    has_biases = True
+
+    def __init__(
+        self, width: int, heads: int, dropout: float = 0.0, stddev: float = 0.02, **kwargs: Any
+    ) -> None:
+        if heads < 1 or width % heads:
+            raise UserError(f"a width of {width} cannot be split among {heads} heads")
+        super().__init__(**kwargs)
+        self.width, self.heads, self.head_size = width, heads, width // heads
+        self.query, self.key, self.value, self.out = (
+            Linear(width, width, self.has_biases, stddev, dtype=self.dtype_policy) for _ in range(4)
+        )
+        self.dropout = keras.layers.Dropout(dropout, dtype=self.dtype_policy)
+        self.built = True
+
+    def call(self, states: Tensor, context: Tensor, view: View, training: bool = False) -> Tensor:
+        view = View(*view)  # a functional model loaded from a file passes a plain list
+        queries_BNTH = self._split_heads(self.query(states))
+        keys_BNKH = self._split_heads(self.key(context))
+        values_BNKH = self._split_heads(self.value(context))
+
+        scores_BNTK = ops.cast(self._scores(queries_BNTH, keys_BNKH, view), "float32")
+        scores_BNTK += ops.where(view.mask, 0.0, BLOCKED)[:, None]
+        weights_BNTK = ops.cast(ops.softmax(scores_BNTK), self.compute_dtype)
+        read_BNTH = ops.matmul(self.dropout(weights_BNTK, training=training), values_BNKH)
+
+        read_BTD = ops.reshape(ops.transpose(read_BNTH, (0, 2, 1, 3)), ops.shape(states))
+        sees_something = ops.any(view.mask, axis=-1, keepdims=True)
+        return self.out(read_BTD * ops.cast(sees_something, self.compute_dtype))
+
+    def _scores(self, queries_BNTH: Tensor, keys_BNKH: Tensor, view: View) -> Tensor:
+        return ops.matmul(self._scale(queries_BNTH), ops.swapaxes(keys_BNKH, -1, -2))
+
+    def _scale(self, queries: Tensor) -> Tensor:
+        """Applied before a product: it is the smaller tensor, and half precision then has more room."""
+        return queries * self.head_size**-0.5
+
+    def _split_heads(self, states: Tensor) -> Tensor:
+        batch, length, _ = ops.shape(states)
+        return ops.transpose(ops.reshape(states, (batch, length, self.heads, self.head_size)), (0, 2, 1, 3))

@@ -1,0 +1,89 @@
+"""XLNet's two-stream attention, and the encoder block around it."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from xlnet_ernie.config import EncoderConfig
+from xlnet_ernie.layers.attention import Attention, View
+from xlnet_ernie.layers.basic import ACTIVATIONS, Linear, Tensor, layer_norm, serializable
+
+
+@serializable
+class TwoStreamAttention(keras.Layer):
+    """Runs the content and query streams through one `attention`, then a residual and a layer norm.
+
+    Keys and values come from `memory` [B, M, D] and `content` [B, Q, D] only. `query` [B, P, D] holds
+    just the target slots. The streams share every weight, so they travel as one tensor: the result
+    is [B, Q + P, D], content first, and `view` describes those rows. With `query_only`, it is [B, P, D].
+    """
+
+    def __init__(
+        self, attention: Attention, dropout: float = 0.0, epsilon: float = 1e-12, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.attention = attention
+        self.dropout = keras.layers.Dropout(dropout, dtype=self.dtype_policy)
+        self.norm = layer_norm(attention.width, epsilon, self.dtype_policy)
+        self.built = True
+
+    def call(
+        self,
+        content: Tensor,
+        view: View,
+        query: Tensor | None = None,
+        memory: Tensor | None = None,
+        query_only: bool = False,
+        training: bool = False,
+    ) -> Tensor:
+        context = content if memory is None else ops.concatenate([ops.stop_gradient(memory), content], axis=1)
+        if query is None:
+            states = content
+        else:
+            states = query if query_only else ops.concatenate([content, query], axis=1)
+        read = self.attention(states, context, view, training=training)
+        return self.norm(states + self.dropout(read, training=training))
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **keras.Layer.get_config(self),
+            "attention": keras.saving.serialize_keras_object(self.attention),
+            "dropout": self.dropout.rate,
+            "epsilon": self.norm.epsilon,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "TwoStreamAttention":
+        return cls(**{**config, "attention": keras.saving.deserialize_keras_object(config["attention"])})
+
+
+class EncoderBlock(keras.Layer):
+    """Two-stream attention, then a feed-forward layer. It is called as `TwoStreamAttention` is."""
+
+    def __init__(self, config: EncoderConfig, attention_type: type[Attention], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        width, stddev, dtype = config.width, config.initializer_range, self.dtype_policy
+        attention = attention_type(width, config.heads, config.attention_dropout, stddev, dtype=dtype)
+        self.streams = TwoStreamAttention(attention, config.dropout, config.norm_epsilon, dtype=dtype)
+        self.expand = Linear(width, config.feed_forward, stddev=stddev, dtype=dtype)
+        self.contract = Linear(config.feed_forward, width, stddev=stddev, dtype=dtype)
+        self.activation = ACTIVATIONS[config.activation]
+        inner_rate = config.dropout if config.backbone == "xlnet" else 0.0  # BERT has no dropout here
+        self.inner_dropout = keras.layers.Dropout(inner_rate, dtype=dtype)
+        self.dropout = keras.layers.Dropout(config.dropout, dtype=dtype)
+        self.norm = layer_norm(width, config.norm_epsilon, dtype)
+        self.built = True
+
+    def call(
+        self,
+        content: Tensor,
+        view: View,
+        query: Tensor | None,
+        memory: Tensor | None,
+        query_only: bool,
+        training: bool = False,
+    ) -> Tensor:
+        states = self.streams(content, view, query, memory, query_only=query_only, training=training)
+        inner = self.inner_dropout(self.activation(self.expand(states)), training=training)
+        return self.norm(states + self.dropout(self.contract(inner), training=training))
