@@ -1,0 +1,3 @@
+from tests.training.conftest import corpus, corpus_file
+
+__all__ = ["corpus", "corpus_file"]

@@ -1,0 +1,259 @@
+import re
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import xlnet_ernie as xe
+from tests.corpus.samples import random_documents, write_corpus
+from tests.samples import ENCODER, RECIPE, checkpoint
+from xlnet_ernie.checkpoints.checkpoint import TaskRecord
+from xlnet_ernie.checkpoints.loading import load_checkpoint
+from xlnet_ernie.models.weights import get_weights
+from xlnet_ernie.tasks.pretraining.catalog import BUILT_IN
+from xlnet_ernie.training.recipe import Recipe
+from xlnet_ernie.training.roster import Roster
+
+REPOSITORY = Path(__file__).parents[2]
+CONTINUING = {key: RECIPE[key] for key in ("length", "batch_size", "held_out_rows")}
+
+
+def trainer_for(corpus, tasks, **settings):
+    keras.utils.set_random_seed(0)
+    return xe.Pretrainer.from_scratch(corpus, tasks, **{**RECIPE, **settings})
+
+
+def same(before, after):
+    return all(np.array_equal(before[name], after[name]) for name in before)
+
+
+@pytest.fixture(scope="module")
+def base(corpus, tmp_path_factory):
+    """An ernie model that has learnt two tasks, as a folder."""
+    trainer = trainer_for(corpus, ["knowledge_masking", "sentence_distance"], backbone="ernie", steps=6)
+    trainer.fit(corpus, verbose=0)
+    trainer.save_pretrained(folder := tmp_path_factory.mktemp("base") / "model")
+    return folder
+
+
+def test_fit_learns_with_ordinary_callbacks(tmp_path):
+    sentence = "The quiet river follows the green stone under winter."
+    documents = [[[sentence] * 4 + document[0]] for document in random_documents(80)]
+    corpus = xe.Corpus(write_corpus(tmp_path / "corpus.jsonl", documents))
+    trainer = trainer_for(
+        corpus, ["permutation_lm"], steps=150, batch_size=8, evaluations=3, held_out_rows=64
+    )
+    history = trainer.fit(
+        corpus, callbacks=[keras.callbacks.CSVLogger(tmp_path / "log.csv")], verbose=0
+    ).history
+
+    scores = trainer.evaluate(corpus)["permutation_lm"]
+    assert scores["loss"] < scores["unigram_loss"] - 0.3
+    assert history["val_permutation_lm_loss"][-1] == pytest.approx(scores["loss"])
+    assert history["loss"][-1] < history["loss"][0]
+    assert len((tmp_path / "log.csv").read_text().splitlines()) == 1 + 3
+    assert int(trainer.optimizer.iterations) == 150
+
+
+@pytest.mark.parametrize("backbone", ["xlnet", "ernie"])
+def test_every_task_trains_its_head_on_either_backbone(backbone, tmp_path):
+    documents = random_documents(120)
+    for number, document in enumerate(documents):
+        document[0].append(f"{('However', 'Therefore')[number % 2]}, the river builds the stone.")
+    corpus = xe.Corpus(
+        write_corpus(tmp_path / "c.jsonl", documents, dict.fromkeys(range(120), "Green river"))
+    )
+    trainer = trainer_for(corpus, [], backbone=backbone, steps=8, encoder={**ENCODER, "layers": 1})
+    course = trainer.begin(corpus.prepared())
+    assert course.schedule.tasks == list(BUILT_IN)
+
+    for running in BUILT_IN:
+        before = {name: get_weights(head) for name, head in trainer.heads.items()}
+        assert np.isfinite(course.advance())
+        # Heads that have had a step would drift under momentum and decay, if a step touched them.
+        assert [
+            name for name, head in trainer.heads.items() if not same(before[name], get_weights(head))
+        ] == [running]
+
+
+def test_memory_waits_while_other_tasks_run(corpus):
+    stages = [{"permutation_lm": 1}, {"sentence_distance": 1}, {"permutation_lm": 1}]
+    course = trainer_for(corpus, [], stages=stages, mem_len=15).begin(corpus.prepared())
+    filled = []
+    for _ in stages:
+        course.advance()
+        filled.append(np.asarray(course.steps.memories()["permutation_lm"].mask).sum(axis=1).tolist())
+    assert filled == [[10] * 3, [10] * 3, [15] * 3]
+
+
+def test_joined_losses_add_up_by_weight(corpus):
+    joined = [xe.tasks.KnowledgeMasking(weight=0.5), xe.tasks.TokenDocument(weight=3)]
+    task = xe.tasks.SentenceDistance(weight=2, join=joined)
+    trainer = trainer_for(corpus, [task], steps=1)
+    course = trainer.begin(corpus.prepared())
+    batch = task.batch(course.text, trainer.shape, RECIPE["batch_size"], seed=0, step=0)
+
+    # Each head on the full last layer, with none of the step's selecting and slicing.
+    inputs = {key: value for key, value in batch.inputs.items() if key != "positions"}
+    hidden, first, expected = np.asarray(trainer(inputs)), 0, 0.0
+    for objective in task.objectives:
+        labels = batch.labels[objective.name]
+        positions, first = (
+            batch.inputs["positions"][:, first : first + labels.shape[1]],
+            first + labels.shape[1],
+        )
+        states = np.take_along_axis(hidden, positions[:, :, None], axis=1)
+        log_p = np.asarray(
+            keras.ops.log_softmax(trainer.heads[objective.name](states, backbone=trainer.backbone))
+        )
+        expected -= objective.weight * np.take_along_axis(log_p, labels[:, :, None], 2)[labels >= 0].mean()
+
+    assert course.advance() == pytest.approx(expected, abs=1e-4)
+    assert set(course.record()) == {"sentence_distance", "knowledge_masking", "token_document"}
+
+
+def test_a_new_task_changes_no_output_and_old_ones_are_rehearsed(base, corpus, tmp_path):
+    old = load_checkpoint(base)
+    before = xe.TextEncoder.from_pretrained(base).backbone
+    trainer = xe.Pretrainer.from_pretrained(base, [xe.tasks.SentenceReordering()], **CONTINUING)
+    assert trainer.roster.ids == {"knowledge_masking": 0, "sentence_distance": 1, "sentence_reordering": 2}
+    assert (old.config.segment_types, trainer.backbone.config.segment_types) == (2, 3)
+    assert all(same(weights, get_weights(trainer.heads[name])) for name, weights in old.heads.items())
+    ids = np.random.default_rng(0).integers(old.config.vocab_size, size=(3, 7))
+    np.testing.assert_array_equal(
+        trainer({"token_ids": ids, "task_ids": np.array([0, 1, 2])}),
+        before({"token_ids": ids, "task_ids": np.array([0, 1, 0])}).hidden,
+    )
+
+    trainer.fit(corpus, steps=6, verbose=0)
+    assert trainer.course.schedule.stages == [
+        {"knowledge_masking": 1, "sentence_distance": 1, "sentence_reordering": 4}
+    ]
+    trainer.save_pretrained(tmp_path / "grown")
+    grown = load_checkpoint(tmp_path / "grown")
+    assert {record.name: record.task_id for record in grown.tasks} == trainer.roster.ids
+    assert not same(old.heads["sentence_distance"], grown.heads["sentence_distance"])
+
+
+def test_the_manuals_own_task_trains_and_keeps_its_head(base, corpus, tmp_path, caplog):
+    page = (REPOSITORY / "docs" / "tasks.md").read_text()
+    (file := tmp_path / "same_paragraph.py").write_text(
+        re.search(r"```python\n(# same_paragraph.*?)```", page, re.S)[1]
+    )
+    own = runpy.run_path(str(file))["SameParagraph"]
+    (recipe := tmp_path / "recipe.yaml").write_text(f"tasks: ['{file}:SameParagraph']\nstrategy: continual\n")
+    assert "same_paragraph" in xe.Pretrainer.from_pretrained(base, [own()]).heads
+
+    trainer = xe.Pretrainer.from_pretrained(base, recipe=recipe, **CONTINUING)
+    untrained = get_weights(trainer.heads["same_paragraph"])
+    assert np.isfinite(trainer.fit(corpus, steps=2, verbose=0).history["val_same_paragraph_loss"]).all()
+    trainer.save_pretrained(tmp_path / "own")
+    learnt = load_checkpoint(tmp_path / "own").heads["same_paragraph"]
+    assert not same(untrained, learnt)
+
+    xe.Pretrainer.from_pretrained(tmp_path / "own").save_pretrained(tmp_path / "later")
+    assert "same_paragraph keeps its head but is not rehearsed" in caplog.text
+    assert same(learnt, load_checkpoint(tmp_path / "later").heads["same_paragraph"])
+
+
+def test_a_stopped_fit_goes_on_and_survives_a_keras_file(corpus, tmp_path):
+    trainer = trainer_for(corpus, ["knowledge_masking"], steps=6, evaluations=3)
+    stop = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(trainer, "stop_training", True))
+    trainer.fit(
+        corpus, callbacks=[stop, keras.callbacks.ModelCheckpoint(tmp_path / "model.keras")], verbose=0
+    )
+    assert trainer.course.step == 2
+    loaded = keras.models.load_model(tmp_path / "model.keras")
+    assert same(get_weights(trainer.backbone), get_weights(loaded.backbone))
+    assert same(
+        get_weights(trainer.heads["knowledge_masking"]), get_weights(loaded.heads["knowledge_masking"])
+    )
+    assert loaded.trained == ["knowledge_masking"]
+
+    assert trainer.fit(corpus, verbose=0).epoch == [1, 2]
+    assert int(trainer.optimizer.iterations) == 6
+
+    assert (loaded.fitted, loaded.roster.asked) == (trainer.fitted, trainer.roster.asked)
+    before = get_weights(loaded.backbone)
+    loaded.begin(corpus.prepared()).advance()
+    assert not same(before, get_weights(loaded.backbone))
+
+
+def test_stages_with_sentence_tasks_peak_lower_unless_a_rate_is_given(corpus):
+    stages = [{"capitalization": 4}, {"capitalization": 1, "sentence_distance": 3}, {"sentence_distance": 4}]
+
+    def peaks(**settings):
+        trainer = trainer_for(corpus, [], stages=stages, warmup=1, **settings)
+        trainer.begin(corpus.prepared())
+        return [float(trainer.optimizer._learning_rate(step)) for step in (0, 4, 8)]
+
+    full, low = 0.25 / ENCODER["width"], 0.04 / ENCODER["width"]
+    assert peaks() == pytest.approx([full, 4 / (1 / full + 3 / low), low])
+    assert peaks(learning_rate=0.01) == pytest.approx([0.01] * 3)
+
+
+def test_a_new_optimizer_takes_over_in_the_middle_of_a_course(corpus):
+    trainer = trainer_for(corpus, ["capitalization"], steps=3, encoder={**ENCODER, "layers": 1})
+    course = trainer.begin(corpus.prepared())
+    course.advance()
+    before = get_weights(trainer.backbone)
+    trainer.compile(keras.optimizers.SGD(0.0))
+    course.advance()
+    assert same(before, get_weights(trainer.backbone))
+
+    with pytest.raises(xe.UserError, match="steps_per_execution"):
+        trainer.compile("adam", steps_per_execution=2)
+    with pytest.raises(xe.UserError, match="gradient_accumulation_steps"):
+        trainer.compile(keras.optimizers.Adam(gradient_accumulation_steps=2))
+    with pytest.raises(xe.UserError, match="BackupAndRestore"):
+        trainer.fit(corpus, callbacks=[keras.callbacks.BackupAndRestore("backup")])
+
+
+def test_stage_ends_are_scored_and_an_unfed_task_is_left_out_of_evaluate(corpus, monkeypatch, caplog):
+    monkeypatch.setattr("xlnet_ernie.training.pretrainer.SHORTEST_SCORED_STAGE", 2)
+    small = {"encoder": {**ENCODER, "layers": 1}}
+    trainer = trainer_for(corpus, [], stages=[{"capitalization": n} for n in (2, 1, 2)], **small)
+    trainer.fit(corpus, verbose=0)
+    assert [entry["step"] for entry in trainer.course.history] == [2, 5]
+    assert trainer_for(corpus, ["ir_relevance"], **small).evaluate(corpus) == {}
+    assert "Leaving out ir_relevance" in caplog.text
+
+
+def test_an_unrecorded_task_row_starts_as_task_0_and_a_bare_name_keeps_its_options():
+    start = checkpoint(task_types=3)
+    start = replace(start, tasks=(TaskRecord(name="knowledge_masking", task_id=0, options={"rate": 0.3}),))
+    trainer = xe.Pretrainer(start, ["knowledge_masking", "capitalization"], Recipe())
+    before = start.backbone["task_embeddings"]
+    assert not np.array_equal(before[0], before[1])
+    np.testing.assert_array_equal(trainer.backbone.task_embeddings, before[[0, 0, 2]])
+    assert trainer.roster.tasks["knowledge_masking"].rate == 0.3
+
+
+@pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
+def test_half_precision_follows_float32(precision, corpus):
+    losses = []
+    for name in (precision, "float32"):
+        trainer = trainer_for(
+            corpus, ["permutation_lm"], steps=6, precision=name, encoder={**ENCODER, "layers": 1}
+        )
+        assert trainer.heads["permutation_lm"].dtype_policy.name == trainer.backbone.dtype_policy.name == name
+        course = trainer.begin(corpus.prepared())
+        losses.append([course.advance() for _ in range(6)])
+    np.testing.assert_allclose(*losses, atol=0.02)
+
+
+def test_a_loss_that_is_not_finite_names_its_task_and_step(corpus):
+    trainer = trainer_for(corpus, ["knowledge_masking"], steps=2, encoder={**ENCODER, "layers": 1})
+    trainer.backbone.task_embeddings.assign(trainer.backbone.task_embeddings * np.nan)
+    with pytest.raises(xe.UserError, match="knowledge_masking is nan at step 1"):
+        trainer.fit(corpus, verbose=0)
+
+
+@pytest.mark.parametrize("path", sorted((REPOSITORY / "train").glob("*.yaml")), ids=lambda path: path.name)
+def test_the_shipped_recipes_make_a_plan(path):
+    recipe = Recipe.load(path)
+    expected = sum(sum(stage.values()) for stage in recipe.stages) if recipe.stages else recipe.steps
+    assert Roster(recipe).schedule(recipe.steps).steps == expected

@@ -1,0 +1,1 @@
+"""Training on any number of devices, and going on after a run has died."""

@@ -1,0 +1,107 @@
+"""A pre-training run as its folder records it, checked, with the held-out scores arranged by task."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
+
+from xlnet_ernie.checkpoints.source import MARKER
+from xlnet_ernie.config import EncoderConfig, Settings
+from xlnet_ernie.data.stored import read_json
+from xlnet_ernie.errors import FileError
+from xlnet_ernie.training.run_folder import RUN_FILE, read_record
+from xlnet_ernie.training.schedule import Schedule
+
+_LARGEST_FLOAT32 = 3.5e38
+_Count = Annotated[int, Field(ge=0, lt=2**53)]
+_Level = Annotated[float, Field(gt=-_LARGEST_FLOAT32, lt=_LARGEST_FLOAT32)]
+
+
+def _nan_if_diverged(value: object) -> object:
+    """JSON has no NaN or infinity, so the score of a run that diverged is stored as null."""
+    diverged = value is None or (isinstance(value, int | float) and abs(value) > _LARGEST_FLOAT32)
+    return math.nan if diverged else value
+
+
+class Scores(BaseModel):
+    loss: Annotated[float, BeforeValidator(_nan_if_diverged)]
+    accuracy: Annotated[float, BeforeValidator(_nan_if_diverged)]
+    labels: _Count
+    majority_accuracy: _Level
+    level: _Level
+    level_name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _either_level(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        for name in ("unigram", "chance"):
+            if f"{name}_loss" in values:
+                return {**values, "level": values[f"{name}_loss"], "level_name": name}
+        raise ValueError("has neither unigram_loss nor chance_loss")
+
+
+class _Evaluation(BaseModel):
+    step: _Count
+    tasks: dict[str, Scores]
+
+
+class _Results(Settings):
+    stages: tuple[dict[str, _Count], ...]
+    history: tuple[_Evaluation, ...]
+
+    @model_validator(mode="after")
+    def _within_the_schedule(self) -> Self:
+        if not all(sum(stage.values()) for stage in self.stages):
+            raise ValueError("a stage has no steps")
+        steps = Schedule(self.stages).steps
+        for evaluation in self.history:
+            if evaluation.step > steps or not steps:
+                raise ValueError(f"step {evaluation.step:,} is evaluated, and the stages have {steps:,}")
+        return self
+
+
+class TaskHistory(NamedTuple):
+    scores: dict[int, Scores]  # by step, in order
+
+    @property
+    def last(self) -> Scores:
+        return self.scores[max(self.scores)]
+
+    @property
+    def best_step(self) -> int | None:
+        """Where the loss was first at its lowest, if it ever was a number."""
+        steps = [step for step, scores in self.scores.items() if not math.isnan(scores.loss)]
+        return min(steps, key=lambda step: self.scores[step].loss, default=None)
+
+    @property
+    def best_loss(self) -> float:
+        return math.nan if self.best_step is None else self.scores[self.best_step].loss
+
+
+class Run(NamedTuple):
+    recipe: dict[str, Any]
+    schedule: Schedule
+    tasks: dict[str, TaskHistory]  # those evaluated so far, in the order they began
+    step: int | None  # of the latest evaluation
+    encoder: EncoderConfig | None  # known once the model is written
+
+
+def read_run(folder: Path) -> Run:
+    if not folder.is_dir():
+        raise FileError(folder, "is a file. Give the run's folder." if folder.exists() else "no such folder")
+    record = read_record(folder)
+    results = _Results.parse({"stages": record.stages, "history": record.history}, str(folder / RUN_FILE))
+    tasks: dict[str, TaskHistory] = {}
+    for evaluation in sorted(results.history, key=lambda evaluation: evaluation.step):
+        for name, scores in evaluation.tasks.items():
+            tasks.setdefault(name, TaskHistory({})).scores[evaluation.step] = scores
+    step = max((evaluation.step for evaluation in results.history), default=None)
+    recipe = record.recipe | record.fitted
+    return Run(recipe, Schedule(results.stages), tasks, step, _read_encoder(folder / MARKER))
+
+
+def _read_encoder(path: Path) -> EncoderConfig | None:
+    return EncoderConfig.parse(read_json(path).get("encoder"), str(path)) if path.exists() else None

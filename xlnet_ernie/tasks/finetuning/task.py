@@ -1,0 +1,183 @@
+"""What the commands need of a fine-tuning task. A task is a subclass, in a file named after it."""
+
+import logging
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning
+from xlnet_ernie.checkpoints.loading import load_checkpoint
+from xlnet_ernie.data.examples import Columns
+from xlnet_ernie.models.backbone import Backbone
+from xlnet_ernie.models.weights import Weights, build_backbone, get_weights, set_weights
+from xlnet_ernie.models.xlnet import XLNet
+from xlnet_ernie.progress import Progress
+from xlnet_ernie.tasks.finetuning.encoder import Row, TextEncoder
+from xlnet_ernie.tasks.finetuning.fitting import FittedModel
+
+log = logging.getLogger(__name__)
+
+ROWS_PER_CALL = 256
+Outputs = Mapping[str, np.ndarray]  # of the default signature, with a row for each row asked about
+
+
+class Mistake(NamedTuple):
+    text: str
+    expected: str
+    predicted: str
+    badness: float  # comparable within one review: higher is worse
+
+
+class Review(NamedTuple):
+    """How a model did on labelled rows."""
+
+    metrics: dict[str, float]
+    confusion: list[tuple[str, str]]  # (true, predicted) for each decision; empty if there are no classes
+    mistakes: list[Mistake]  # the worst first
+
+
+class TaskModel(TextEncoder, FittedModel):
+    """A backbone with a head, and all that belongs to its task: reading, training data, metrics, outputs."""
+
+    main_metric: ClassVar[str]  # the key of `score` that picks the best epoch: higher is better
+    head: keras.Layer
+
+    def __init__(self, backbone: Backbone, *args: Any, **kwargs: Any) -> None:
+        super().__init__(backbone, *args, **kwargs)
+        if isinstance(backbone, XLNet):
+            backbone.query_embeddings.trainable = False  # only permutation LM has a query stream
+
+    @classmethod
+    def from_pretrained(cls, model: str | Path, max_length: int | None = None, **settings: Any) -> Self:
+        """From a model folder or a hub name, with the keywords of `from_checkpoint`."""
+        return cls.from_checkpoint(load_checkpoint(model), max_length, **settings)
+
+    @classmethod
+    def from_checkpoint(
+        cls, checkpoint: Checkpoint, max_length: int | None = None, *, max_windows: int | None = None
+    ) -> Self:
+        """A model of the same task keeps its head, and the settings that are not given."""
+        return cls._restored(checkpoint, max_length, max_windows)
+
+    def save_pretrained(self, folder: str | Path, overwrite: bool = False) -> None:
+        """Write a model folder. Of several workers, only the chief does."""
+        if self.replicas.is_chief:
+            super().save_pretrained(folder, overwrite)
+
+    def settings(self) -> dict[str, Any]:
+        """The fields of `FineTuning` that this task sets, besides its name and its windows."""
+        return {}
+
+    def checkpoint(self) -> Checkpoint:
+        settings = FineTuning(
+            task=self.task, max_length=self.max_length, max_windows=self.max_windows, **self.settings()
+        )
+        return replace(super().checkpoint(), heads={self.task: get_weights(self.head)}, fine_tuning=settings)
+
+    def description(self) -> dict[str, Any]:
+        return {**super().description(), "task": self.task}
+
+    def start_head(self, checkpoint: Checkpoint, weights: Weights | None) -> None:
+        """Set the head to `weights`. Without any it stays new, and a head that it replaces is named."""
+        if weights is not None:
+            set_weights(self.head, weights)
+        elif (earlier := checkpoint.fine_tuning) is not None:
+            why = "its labels differ" if earlier.task == self.task else f"the task is now {self.task}"
+            log.info("The model's %s head is replaced by a new one, since %s.", earlier.task, why)
+
+    @classmethod
+    def read_training(cls, path: Path, columns: Columns, limit: int | None) -> list[Row]:
+        raise NotImplementedError
+
+    @classmethod
+    def for_rows(
+        cls,
+        checkpoint: Checkpoint,
+        rows: Sequence[Row],
+        max_length: int | None,
+        max_windows: int | None = None,
+    ) -> Self:
+        """A model to be trained on `rows`."""
+        return cls.from_checkpoint(checkpoint, max_length, max_windows=max_windows)
+
+    @classmethod
+    def group_of(cls, row: Row) -> Hashable | None:
+        """Rows with one key stay on one side of a validation split. None is a row on its own."""
+        return None
+
+    @classmethod
+    def labels_of(cls, row: Row) -> Iterable[Hashable]:
+        """What a validation split must leave at least one training row of."""
+        return ()
+
+    def training_data(self, rows: Sequence[Row], batch_size: int, seed: int) -> tf.data.Dataset:
+        raise NotImplementedError
+
+    def metrics_of(self, rows: Sequence[Row], outputs: Outputs) -> dict[str, float]:
+        raise NotImplementedError
+
+    def confusion_of(self, rows: Sequence[Row], outputs: Outputs) -> list[tuple[str, str]]:
+        return []
+
+    def mistakes_of(self, rows: Sequence[Row], outputs: Outputs) -> list[Mistake]:
+        raise NotImplementedError
+
+    def review(self, rows: Sequence[Row]) -> Review:
+        """Metrics and errors, from the outputs that an export would serve."""
+        parts = list(answer_rows(self, rows, "Scoring"))
+        outputs = {name: _joined([part[name] for part in parts]) for name in parts[0]}
+        counts = {"rows": len(rows), "truncated": int(np.sum(outputs.get("truncated", 0)))}
+        mistakes = sorted(self.mistakes_of(rows, outputs), key=lambda mistake: -mistake.badness)
+        return Review(self.metrics_of(rows, outputs) | counts, self.confusion_of(rows, outputs), mistakes)
+
+    def score(self, rows: Sequence[Row]) -> dict[str, float]:
+        """The task's metrics, with the number of `rows` and of those `truncated`."""
+        return self.review(rows).metrics
+
+    @classmethod
+    def _earlier(cls, checkpoint: Checkpoint) -> FineTuning | None:
+        """The checkpoint's settings, if it was fine-tuned for this task."""
+        earlier = checkpoint.fine_tuning
+        return earlier if earlier is not None and earlier.task == cls.task else None
+
+    @classmethod
+    def _restored(
+        cls, checkpoint: Checkpoint, max_length: int | None, max_windows: int | None, **settings: Any
+    ) -> Self:
+        if earlier := cls._earlier(checkpoint):
+            max_length = earlier.max_length if max_length is None else max_length
+            max_windows = earlier.max_windows if max_windows is None else max_windows
+        config = checkpoint.config.replace(segment_types=max(checkpoint.config.segment_types, 2))
+        backbone = build_backbone(config, checkpoint.backbone)
+        made = cls(backbone, checkpoint.tokenizer, max_length=max_length, max_windows=max_windows, **settings)
+        made.start_head(checkpoint, made._kept_head(earlier, checkpoint.heads[cls.task]) if earlier else None)
+        return made
+
+    def _kept_head(self, earlier: FineTuning, weights: Weights) -> Weights | None:
+        """An earlier head of this task as this model's, or None if it doesn't fit."""
+        return weights
+
+
+def answer_rows(model: TextEncoder, rows: Sequence[Row], title: str) -> Iterator[dict[str, np.ndarray]]:
+    """The default signature's outputs, for some rows at a time."""
+    names = model.signatures()["serving_default"].inputs
+    with Progress(title, len(rows), "rows") as progress:
+        for start in range(0, len(rows), ROWS_PER_CALL):
+            some = rows[start : start + ROWS_PER_CALL]
+            yield model.answer("serving_default", **{name: [row[name] for row in some] for name in names})
+            progress.advance(len(some))
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Rows one after another. Narrower ones are padded with zeros or empty strings."""
+    if arrays[0].ndim == 1:
+        return np.concatenate(arrays)
+    width, blank = max(array.shape[1] for array in arrays), "" if arrays[0].dtype == object else 0
+    return np.concatenate(
+        [np.pad(array, [(0, 0), (0, width - array.shape[1])], constant_values=blank) for array in arrays]
+    )

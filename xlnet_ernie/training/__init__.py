@@ -1,0 +1,1 @@
+"""Schedules, the multi-task model, optimizers, and runs that can be resumed."""

@@ -1,0 +1,146 @@
+"""AdamW with warm-up, decay, clipping, and a rate for each layer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from xlnet_ernie.errors import UserError
+from xlnet_ernie.layers.basic import Tensor, serializable
+from xlnet_ernie.models.backbone import Backbone
+
+# Biases and norms are exempt as in both papers. So is the task table, where most rows are idle at any step.
+NO_DECAY = ["bias", "gamma", "beta", "task_embeddings"]
+
+
+@serializable
+class StagedRate(keras.optimizers.schedules.LearningRateSchedule):
+    """A rate that warms up to `peak` and decays again in every stage. Each stage may have its own peak.
+
+    `starts` holds each stage's first step, and then the end of the last. `warmup` is a share of the
+    stage if below 1, or else a number of steps. "linear" decays to zero at the stage's end, and "noam"
+    with the inverse square root of the step.
+    """
+
+    def __init__(
+        self, peak: float | list[float], starts: Sequence[int], warmup: float = 0.1, decay: str = "linear"
+    ) -> None:
+        self.peak, self.starts, self.warmup, self.decay = peak, list(starts), warmup, decay
+
+    def __call__(self, step: Tensor) -> Tensor:
+        step, starts = ops.cast(step, "int32"), ops.convert_to_tensor(self.starts, "int32")
+        stage = ops.sum(ops.cast(starts[1:-1] <= step, "int32"))
+        first = ops.take(starts, stage)
+        done, length = (
+            ops.cast(step - first, "float32"),
+            ops.cast(ops.take(starts, stage + 1) - first, "float32"),
+        )
+        warmup = ops.maximum(
+            self.warmup * length if self.warmup < 1 else ops.minimum(length, self.warmup), 1.0
+        )
+        rising = (done + 1) / warmup
+        falling = ops.rsqrt(rising) if self.decay == "noam" else (length - done) / (length - warmup + 1)
+        peak = ops.take(ops.array(self.peak, "float32"), stage) if isinstance(self.peak, list) else self.peak
+        return peak * ops.clip(ops.minimum(rising, falling), 0.0, 1.0)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"peak": self.peak, "starts": self.starts, "warmup": self.warmup, "decay": self.decay}
+
+
+@serializable
+class AdamW(keras.optimizers.AdamW):
+    """Keras's AdamW with our exemptions from decay, which its own config would not keep.
+
+    `rate_scales` has a factor of the learning rate for each trainable variable, in order.
+    """
+
+    def __init__(self, *args: Any, rate_scales: Sequence[float] | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.exclude_from_weight_decay(var_names=NO_DECAY)
+        self.rate_scales = rate_scales
+
+    def build(self, var_list: Sequence[keras.Variable]) -> None:
+        if self.rate_scales is not None and len(self.rate_scales) != len(var_list):
+            counts = f"{len(self.rate_scales)} trainable weights, and the model has {len(var_list)}"
+            raise UserError(f"this optimizer was made for {counts}. Freeze layers before making it.")
+        super().build(var_list)
+
+    def apply(self, grads: Sequence[Tensor], trainable_variables: Any = None) -> None:
+        # An embedding's gradient has a slice for each token. Keras would square them before adding them up.
+        dense = [tf.convert_to_tensor(g) if isinstance(g, tf.IndexedSlices) else g for g in grads]
+        super().apply(dense, trainable_variables)
+
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        """Keras's arithmetic in one kernel. Its dozen passes over the weights are slow on a CPU."""
+        index, rate = self._get_variable_index(variable), ops.cast(learning_rate, variable.dtype)
+        if self.rate_scales is not None:
+            rate = rate * self.rate_scales[index]
+        if self._use_weight_decay(variable):
+            self.assign_sub(variable, variable * (self.weight_decay * rate))
+        step = ops.cast(self.iterations + 1, variable.dtype)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._momentums[index].value.handle,
+            v=self._velocities[index].value.handle,
+            beta1_power=self.beta_1**step,
+            beta2_power=self.beta_2**step,
+            lr=rate,
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=gradient,
+        )
+
+    def _apply_weight_decay(self, variables: object) -> None:
+        """Left to `update_step`. Keras would ignore the scales, and trace the schedule for every variable."""
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "rate_scales": self.rate_scales and list(self.rate_scales)}
+
+
+def adamw(
+    rate: StagedRate,
+    weight_decay: float,
+    clip_norm: float,
+    beta_2: float,
+    rate_scales: Sequence[float] | None = None,
+) -> keras.Optimizer:
+    return AdamW(
+        rate, weight_decay, beta_2=beta_2, epsilon=1e-6, global_clipnorm=clip_norm, rate_scales=rate_scales
+    )
+
+
+def optimizer(
+    learning_rate: float,
+    steps: int,
+    *,
+    warmup: float = 0.1,
+    weight_decay: float = 0.01,
+    clip_norm: float = 1.0,
+    layer_decay: float = 1.0,
+    model: keras.Model | None = None,
+) -> keras.Optimizer:
+    """AdamW for fine-tuning. The rate rises over the `warmup` share of `steps`, then falls to zero.
+
+    With `layer_decay`, each layer of `model`'s backbone learns at that share of the rate of the one above.
+    """
+    if not 0 < learning_rate < float("inf") or steps < 1:
+        raise UserError(f"the learning rate and the steps must be positive, not {learning_rate} and {steps}")
+    if not 0 < layer_decay <= 1:
+        raise UserError(f"the layer decay must be above 0 and at most 1, not {layer_decay}")
+    scales = None if layer_decay == 1 else [layer_decay**depth for depth in _depths(model)]
+    return adamw(StagedRate(learning_rate, [0, steps], warmup), weight_decay, clip_norm, 0.999, scales)
+
+
+def _depths(model: keras.Model | None) -> list[int]:
+    """For each trainable variable, how many blocks lie above it. The pooler counts as part of the head."""
+    backbone = getattr(model, "backbone", None)
+    if model is None or not isinstance(backbone, Backbone):
+        raise UserError("layer decay needs to know the layers: also pass `model`, with its `backbone`")
+    depths = {id(variable): len(backbone.blocks) for variable in backbone.variables}
+    depths |= {id(variable): 0 for variable in backbone.pooler.variables}
+    for depth, block in enumerate(reversed(backbone.blocks)):
+        depths |= {id(variable): depth for variable in block.variables}
+    return [depths.get(id(variable), 0) for variable in model.trainable_variables]

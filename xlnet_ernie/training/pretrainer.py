@@ -1,0 +1,224 @@
+"""`Pretrainer`: staged multi-task pre-training through `keras.Model.fit`."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import pairwise
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+
+import keras
+
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, TaskRecord
+from xlnet_ernie.checkpoints.folder import save_model
+from xlnet_ernie.checkpoints.loading import load_checkpoint
+from xlnet_ernie.config import EncoderConfig
+from xlnet_ernie.corpus.prepared import PreparedCorpus
+from xlnet_ernie.corpus.source import Corpus
+from xlnet_ernie.distribution.resuming import Checkpoints, Plan
+from xlnet_ernie.errors import UserError
+from xlnet_ernie.layers.basic import serializable
+from xlnet_ernie.tasks.pretraining.catalog import make_task
+from xlnet_ernie.text.tokenizer import Tokenizer, tokenizer_from_config
+from xlnet_ernie.training.course import Course
+from xlnet_ernie.training.examiner import Examiner, Scores
+from xlnet_ernie.training.model import MultiTaskModel
+from xlnet_ernie.training.optimizer import StagedRate, adamw
+from xlnet_ernie.training.recipe import Recipe
+from xlnet_ernie.training.roster import Roster, TaskSpec
+
+SHORTEST_SCORED_STAGE = 100  # steps
+
+
+@serializable
+class Pretrainer(MultiTaskModel):
+    """A backbone with a head for each task. Make one with `from_scratch` or `from_pretrained`."""
+
+    def __init__(self, start: Checkpoint, tasks: Sequence[TaskSpec], recipe: Recipe, **kwargs: Any) -> None:
+        super().__init__(start, Roster(recipe, tasks, start.tasks), recipe, **kwargs)
+        self.course: Course | None = None
+        self._trained: list[str] = []  # in earlier courses
+        self._optimizer_was_given = False
+
+    @classmethod
+    def from_scratch(
+        cls, corpus: Corpus, tasks: Sequence[TaskSpec] = (), recipe: str | Path | None = None, **settings: Any
+    ) -> Self:
+        """A new model, with a vocabulary trained on `corpus` unless that is prepared already.
+
+        `settings` are recipe keys, such as `size="tiny"`, and override those of the `recipe` file.
+        """
+        chosen = Recipe.load(recipe, **settings)
+        if chosen.start_from is not None:
+            raise UserError("this recipe starts from a model: use from_pretrained")
+        tokenizer = corpus.prepared(vocab_size=chosen.vocabulary_limit).tokenizer
+        return cls(untrained(chosen, tokenizer), tasks, chosen)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model: str | Path,
+        add_tasks: Sequence[TaskSpec] = (),
+        recipe: str | Path | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Go on from a model folder or a hub name. Its tasks are rehearsed while `add_tasks` are learnt."""
+        chosen = Recipe.load(recipe, **settings, start_from=str(model))
+        return cls(load_checkpoint(model), add_tasks, chosen)
+
+    def compile(self, optimizer: Any, **kwargs: Any) -> None:
+        """Train with `optimizer` in place of the recipe's. The tasks bring the losses and the metrics."""
+        if kwargs:
+            raise UserError(f"a Pretrainer's compile takes only an optimizer, not {', '.join(kwargs)}")
+        if getattr(optimizer, "gradient_accumulation_steps", None):
+            raise UserError("gradient_accumulation_steps would mix different tasks' steps: use `accumulate`")
+        self._use(optimizer)
+        self._optimizer_was_given = True
+
+    def fit(
+        self,
+        corpus: Corpus | PreparedCorpus,
+        steps: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        verbose: int | str = "auto",
+        checkpoints: Checkpoints | None = None,
+    ) -> keras.callbacks.History:
+        """Run the schedule, or the rest of it if the last `fit` was stopped. `steps` overrides the recipe's.
+
+        An epoch is the stretch between two evaluations. Its logs have `val_TASK_loss` and
+        `val_TASK_accuracy` (NaN until a task begins), and the mean of those losses as `val_loss`.
+        With `checkpoints`, it goes on from the newest of them.
+        """
+        if any(isinstance(callback, keras.callbacks.BackupAndRestore) for callback in callbacks or ()):
+            raise UserError("BackupAndRestore keeps no place in the schedule. Give `checkpoints`.")
+        prepared, course = self._prepared(corpus), self.course
+        if course is None or not course.can_go_on(prepared, steps):
+            course = self.begin(prepared, steps)
+        if verbose:
+            print(course.schedule)
+        total = course.schedule.steps
+        per_epoch = -(-total // (self.recipe.evaluations or min(max(total // 250, 1), 10)))
+        # A task is mostly at its best as its own stage ends, and forgetting is measured from there.
+        stages = () if self.recipe.evaluations else pairwise(course.schedule.starts)
+        stage_ends = {end for start, end in stages if end - start >= SHORTEST_SCORED_STAGE}
+
+        def advance() -> dict[str, float]:
+            loss = course.advance()
+            self.stop_training = course.step == total
+            return {"loss": loss}
+
+        callbacks = [_Epochs(course, per_epoch, stage_ends), *(callbacks or ())]
+        with ExitStack() as stack:
+            if checkpoints is not None:
+                plan = Plan(
+                    range(course.step, total),
+                    per_epoch,
+                    course.settings(),
+                    {"course": course},
+                    lambda step: course.schedule.turn(step).task,
+                )
+                callbacks.append(stack.enter_context(checkpoints.resumed(self, plan, callbacks)))
+            return self.fit_steps(advance, range(course.step, total), per_epoch, callbacks, verbose=verbose)
+
+    def evaluate(self, corpus: Corpus | PreparedCorpus) -> Scores:
+        """Held-out scores and baselines, by task, for the tasks that `corpus` can feed."""
+        examiner = Examiner(self, self._prepared(corpus))
+        return examiner.scores(self.roster.fed(examiner.sides))
+
+    def save_pretrained(self, folder: str | Path, overwrite: bool = False) -> None:
+        """Write a model folder: the backbone, the tokenizer, and the head and id of each task learnt."""
+        if self.replicas.is_chief:
+            save_model(self.checkpoint(self.trained), folder, overwrite=overwrite)
+
+    @property
+    def trained(self) -> list[str]:
+        """The tasks that have had a step."""
+        return list(dict.fromkeys([*self._trained, *(self.course.begun if self.course else ())]))
+
+    def begin(self, corpus: PreparedCorpus, steps: int | None = None) -> Course:
+        """Plan a course from step 0. Unless `compile` gave an optimizer, it gets a new one."""
+        course, recipe = Course(self, corpus, steps), self.recipe
+        self._trained, self.course = self.trained, course
+        if not self._trained:
+            self.start_at_unigram(course.text.unigram_log_probabilities)
+        if not self._optimizer_was_given:
+            peaks = [self.peak_rate(stage) for stage in course.schedule.stages]
+            rate = StagedRate(peaks, course.schedule.starts, recipe.warmup, recipe.decay)
+            with self.replicas.strategy.scope():
+                self._use(adamw(rate, recipe.weight_decay, recipe.clip_norm, recipe.beta_2))
+        return course
+
+    def get_config(self) -> dict[str, Any]:
+        records = self.roster.records(list(self.roster.tasks))
+        fitted = {**self.fitted._asdict(), "reuse_len": self.fitted.reuse_len or None}
+        return {
+            "encoder": self.backbone.config.model_dump(),
+            "tokenizer": self.tokenizer.get_config(),
+            "recipe": self.recipe.model_dump(mode="json", exclude_unset=True, exclude={"tasks"}) | fitted,
+            "tasks": [record.model_dump() for record in records],
+            "classes": {name: type(task).__name__ for name, task in self.roster.objectives.items()},
+            "asked": self.roster.asked,
+            "trained": [*self.roster.earlier, *self.trained],
+        }
+
+    def get_compile_config(self) -> None:
+        """A `.keras` file has no place in a schedule, so the optimizer's state would be of no use."""
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """A task of your own must be among Keras's `custom_objects`, under the name of its class."""
+        classes = {name: keras.saving.get_registered_object(kind) for name, kind in config["classes"].items()}
+        own = {name: kind for name, kind in classes.items() if kind is not None}
+        records = tuple(TaskRecord.parse(record) for record in config["tasks"])
+        options = {record.name: record.options for record in records}
+        tasks = [make_task({**options[name], "name": name}, own) for name in config["asked"]]
+        tokenizer = tokenizer_from_config(config["tokenizer"])
+        start = Checkpoint(EncoderConfig.parse(config["encoder"]), tokenizer, {}, tasks=records)
+        trainer = cls(start, tasks, Recipe.parse(config["recipe"]))
+        trainer._trained = [name for name in config["trained"] if name in trainer.roster.tasks]
+        trainer.roster.earlier = {
+            record.name: record for record in records if record.name in config["trained"]
+        }
+        return trainer
+
+    def _use(self, optimizer: keras.Optimizer) -> None:
+        super().compile(optimizer=optimizer)
+        self.build_optimizer()
+
+    def _prepared(self, corpus: Corpus | PreparedCorpus) -> PreparedCorpus:
+        if not isinstance(corpus, Corpus | PreparedCorpus):
+            raise UserError(
+                f"pre-training takes a Corpus, such as Corpus('docs/'), not {type(corpus).__name__}"
+            )
+        return corpus.prepared(self.tokenizer) if isinstance(corpus, Corpus) else corpus
+
+
+def untrained(recipe: Recipe, tokenizer: Tokenizer) -> Checkpoint:
+    """The start of a run from scratch."""
+    config = recipe.new_config(tokenizer.vocab_size).replace(mask_token_id=tokenizer.special.mask)
+    return Checkpoint(config, tokenizer, backbone={})
+
+
+class _Epochs(keras.callbacks.Callback):
+    """Puts an epoch's mean loss and held-out scores into the logs, ahead of the user's callbacks."""
+
+    def __init__(self, course: Course, per_epoch: int, stage_ends: set[int]) -> None:
+        super().__init__()
+        self._course, self._per_epoch, self._stage_ends = course, per_epoch, stage_ends
+        self._losses: list[float] = []
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
+        self._losses.append(logs["loss"])
+        course = self._course
+        if course.step % self._per_epoch == 0 or course.step in {*self._stage_ends, course.schedule.steps}:
+            course.record()  # before any later callback takes a checkpoint at this step
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        scores = self._course.record()
+        logs["loss"], self._losses = fmean(self._losses), []
+        logs["val_loss"] = fmean(score["loss"] for score in scores.values())
+        # Every epoch has the same keys, because CSVLogger and History take their columns from the first.
+        for name in self._course.schedule.tasks:
+            for metric in ("loss", "accuracy"):
+                logs[f"val_{name}_{metric}"] = scores.get(name, {}).get(metric, math.nan)

@@ -1,0 +1,117 @@
+"""Which tasks a run has: those asked for, and those that its starting model must not forget."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from xlnet_ernie.checkpoints.checkpoint import TaskRecord
+from xlnet_ernie.errors import UserError, suggest
+from xlnet_ernie.tasks.pretraining.catalog import BUILT_IN, make_task
+from xlnet_ernie.tasks.pretraining.pairs import PairTask
+from xlnet_ernie.tasks.pretraining.task import Task
+from xlnet_ernie.tasks.pretraining.text import Text
+from xlnet_ernie.training.recipe import Recipe
+from xlnet_ernie.training.schedule import Schedule, plan_stages
+
+log = logging.getLogger(__name__)
+TaskSpec = Task | str | Mapping[str, Any]
+
+
+class Roster:
+    """The tasks of a run, with their rows in the task table.
+
+    With no task asked for, it has every built-in one that the corpus turns out to feed.
+    """
+
+    def __init__(
+        self, recipe: Recipe, added: Sequence[TaskSpec] = (), earlier: Sequence[TaskRecord] = ()
+    ) -> None:
+        self._recipe = recipe
+        self.earlier = {record.name: record for record in earlier}
+        asked = [self._make(spec) for spec in (*(recipe.tasks or ()), *added)]
+        self.asked = [task.name for task in asked]
+        if twice := [name for name in self.asked if self.asked.count(name) > 1]:
+            raise UserError(f"the task {twice[0]} is given twice")
+        self._staged = Schedule(recipe.stages or ()).tasks
+
+        self.tasks: dict[str, Task] = {}
+        for name, record in self.earlier.items():
+            if name not in self.asked and (task := _recalled(record)):
+                self.tasks[name] = task
+        self._rehearsed = set(self.tasks) if asked else set()
+        self.tasks |= {task.name: task for task in asked}
+        for name in self._staged or (() if asked else BUILT_IN):
+            if name not in self.tasks and name not in BUILT_IN:
+                raise UserError(f"stages: unknown task {name!r}. {suggest(name, {*self.tasks, *BUILT_IN})}")
+            if name not in self.tasks:
+                self.tasks[name] = make_task(name)
+
+        self.objectives = {each.name: each for task in self.tasks.values() for each in task.join} | self.tasks
+        self.ids = {name: record.task_id for name, record in self.earlier.items()}
+        for name in self.tasks:
+            self.ids.setdefault(name, max(self.ids.values(), default=-1) + 1)
+        # A task that is only ever joined is scored under the id that it trains under.
+        for task in self.tasks.values():
+            for joined in task.join:
+                self.ids.setdefault(joined.name, self.ids[task.name])
+
+    def fed(self, sides: Sequence[Text], needed: Collection[str] = ()) -> list[str]:
+        """The tasks that a corpus's `sides` can feed, which must include the `needed` ones."""
+        names = []
+        for name in self._staged or self.tasks:
+            if not (need := _unmet_need(self.tasks[name], sides)):
+                names.append(name)
+            elif name in needed:
+                raise UserError(f"This corpus cannot feed {need}.")
+            else:
+                log.warning("Leaving out %s.", need)
+        return names
+
+    def schedule(self, steps: int, sides: Sequence[Text] = ()) -> Schedule:
+        """The plan for the tasks that a corpus's `sides` can feed. One that was asked for must be fed."""
+        recipe = self._recipe
+        shares = {name: self.tasks[name].share for name in self.fed(sides, [*self.asked, *self._staged])}
+        if recipe.stages:
+            if idle := [name for name in self.asked if name not in self._staged]:
+                raise UserError(f"the task {idle[0]} is in no stage")
+            return Schedule(recipe.stages, recipe.seed)
+        return Schedule(
+            plan_stages(shares, steps, recipe.strategy, self._rehearsed, recipe.replay), recipe.seed
+        )
+
+    def records(self, trained: Sequence[str]) -> tuple[TaskRecord, ...]:
+        """What a model folder keeps of the earlier tasks and the `trained` ones."""
+        now = {
+            name: TaskRecord(name=name, task_id=self.ids[name], options=self.tasks[name].options())
+            for name in trained
+        }
+        return tuple((self.earlier | now).values())
+
+    def _make(self, spec: TaskSpec) -> Task:
+        """A bare name of an earlier task means that task as it was learnt, with its options."""
+        if isinstance(spec, str) and spec in self.earlier and spec in BUILT_IN:
+            return make_task({**self.earlier[spec].options, "name": spec}, own={})
+        return make_task(spec)
+
+
+def _recalled(record: TaskRecord) -> Task | None:
+    """An earlier task, if it can be made again without running code that a model folder names."""
+    try:
+        task = make_task({**record.options, "name": record.name}, own={})
+    except UserError:
+        log.warning(
+            "%s keeps its head but is not rehearsed. To rehearse it, give the task again.", record.name
+        )
+        return None
+    if isinstance(task, PairTask) and task.file and not task.file.exists():
+        log.warning("%s keeps its head but is not rehearsed: %s is gone.", record.name, task.file)
+        return None
+    return task
+
+
+def _unmet_need(task: Task, sides: Sequence[Text]) -> str | None:
+    for text in sides:
+        for objective in task.objectives:
+            if need := objective.unmet_need(text):
+                return f"{objective.name}: {'in its held-out part, ' * text.held_out}{need}"
+    return None
