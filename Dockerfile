@@ -1,0 +1,29 @@
+# Serves the versions in $MODEL_BASE_PATH/$MODEL_NAME, with the ports and variables of tensorflow/serving:
+#   docker build -t xlnet-ernie .
+#   docker run --rm -p 127.0.0.1:8500:8500 -v "$PWD/models/sentiment:/models/model:ro" xlnet-ernie
+
+# Any glibc image whose python3 is 3.11 or later, has venv, and is supported by TensorFlow.
+ARG BASE_IMAGE=python:3.11-slim-bookworm
+
+FROM ${BASE_IMAGE} AS build
+WORKDIR /source
+COPY serving/requirements.txt ./
+RUN python3 -m venv /opt/venv \
+    && /opt/venv/bin/pip install --no-cache-dir --requirement requirements.txt
+COPY README.md pyproject.toml setup.cfg ./
+COPY xlnet_ernie ./xlnet_ernie
+RUN /opt/venv/bin/pip install --no-cache-dir --no-deps .
+
+FROM ${BASE_IMAGE} AS serve
+RUN useradd --uid 10001 --no-log-init --no-create-home server && mkdir /models
+COPY --from=build /opt/venv /opt/venv
+COPY serving/entrypoint.sh serving/healthcheck.py /opt/serving/
+RUN chmod -R a+rX /opt/serving
+ENV PATH=/opt/venv/bin:$PATH \
+    HOME=/tmp \
+    MODEL_BASE_PATH=/models \
+    MODEL_NAME=model
+USER 10001
+EXPOSE 8500 8501
+HEALTHCHECK --interval=15s --timeout=10s --start-period=120s CMD ["python", "/opt/serving/healthcheck.py"]
+ENTRYPOINT ["sh", "/opt/serving/entrypoint.sh"]

@@ -1,0 +1,73 @@
+# Before applying: push the image and name it below, and put the exported folder at <MODEL_NAME>/ on a volume
+# claimed as `models` that every replica can mount. The memory figures are a starting point: size them for
+# two copies of your model, since old and new versions overlap.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: xlnet-ernie
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0}
+  selector:
+    matchLabels: {app: xlnet-ernie}
+  template:
+    metadata:
+      labels: {app: xlnet-ernie}
+    spec:
+      terminationGracePeriodSeconds: 40
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: server
+          image: xlnet-ernie:0.1.0
+          env:
+            - {name: MODEL_NAME, value: sentiment}
+          ports:
+            - {name: grpc, containerPort: 8500}
+            - {name: rest, containerPort: 8501}
+          startupProbe:
+            grpc: {port: 8500}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 60
+          readinessProbe:
+            grpc: {port: 8500}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          # Not the health service: a restart would not bring back a model that was removed.
+          livenessProbe:
+            tcpSocket: {port: 8500}
+            periodSeconds: 15
+            timeoutSeconds: 5
+          lifecycle:
+            # Time for the Service to stop sending requests before the ports close.
+            preStop:
+              exec: {command: [sleep, "5"]}
+          resources:
+            requests: {cpu: "2", memory: 2Gi}
+            limits: {memory: 4Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: models, mountPath: /models, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: models
+          persistentVolumeClaim: {claimName: models, readOnly: true}
+        - name: tmp
+          emptyDir: {}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: xlnet-ernie
+spec:
+  selector: {app: xlnet-ernie}
+  ports:
+    - {name: grpc, port: 8500, targetPort: grpc}
+    - {name: rest, port: 8501, targetPort: rest, appProtocol: http}

@@ -1,0 +1,112 @@
+import gzip
+import json
+import math
+from http.client import HTTPConnection
+
+import pytest
+
+from xlnet_ernie.server import Limits, Server
+
+PREDICT = "/v1/models/toy:predict"
+
+
+def call(server, path, body=None, headers=None):
+    connection = HTTPConnection("127.0.0.1", server.rest_port, timeout=120)
+    try:
+        data = json.dumps(body).encode() if isinstance(body, dict | list) else body
+        connection.request("GET" if body is None else "POST", path, data, headers or {})
+        reply = connection.getresponse()
+        return reply.status, json.loads(reply.read())
+    finally:
+        connection.close()
+
+
+@pytest.mark.parametrize("rows", [["A", "好"], [{"text": "A"}, {"text": "好"}], [{"b64": "QQ=="}, "好"]])
+def test_row_form(server, rows):
+    expected = [{"label": "a", "score": 2.0}, {"label": "好", "score": 6.0}]
+    assert call(server, PREDICT, {"instances": rows}) == (200, {"predictions": expected})
+
+
+@pytest.mark.parametrize("columns", [["A", "好"], {"text": ["A", "好"], "ignored": 1}])
+def test_column_form(server, columns):
+    reply = call(server, "/v1/models/t%6Fy/versions/2:predict", {"inputs": columns})
+    assert reply == (200, {"outputs": {"label": ["a", "好"], "score": [2.0, 6.0]}})
+
+
+def test_a_lone_output_loses_its_name_and_floats_are_short(server):
+    assert call(server, PREDICT, {"signature_name": "parse", "inputs": ["0.1"]})[1] == {"outputs": [0.1]}
+    reply = call(server, PREDICT, {"signature_name": "parse", "instances": ["inf"]})
+    assert reply[1] == {"predictions": [math.inf]}
+
+
+def test_several_inputs_and_binary_outputs(server):
+    body = {"signature_name": "choose", "instances": [{"text": "A", "choices": ["B", "A"]}]}
+    expected = [{"echo_bytes": {"b64": "QQ=="}, "matches": [False, True]}]
+    assert call(server, PREDICT, body) == (200, {"predictions": expected})
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (b"", "JSON"),
+        (b"\xff\xfe\xfd", "JSON"),
+        pytest.param(b"[" * 100_000, "JSON", id="deep"),
+        ([], "exactly one"),
+        ({"instances": ["a"], "inputs": ["a"]}, "exactly one"),
+        ({"instances": []}, "at least one"),
+        ({"instances": [1]}, "strings"),
+        ({"instances": ["a", ["b"]]}, "strings"),
+        ({"instances": ["\ud800"]}, "Unicode"),
+        ({"instances": [{"b64": "!"}]}, "base64"),
+        ({"instances": [{"text": "a", "extra": "b"}]}, "instance 1"),
+        ({"instances": ["a"] * 1025}, "rows"),
+        ({"instances": ["a" * 100_001]}, "characters"),
+        ({"inputs": {"other": ["a"]}}, "keys"),
+        ({"inputs": "a"}, "shape"),
+        ({"inputs": ["a"], "signature_name": "nope"}, "nope"),
+        ({"inputs": ["a"], "signature_name": ["x"]}, "signature_name"),
+        ({"inputs": [[1.0]], "signature_name": "count"}, "int32"),
+        ({"inputs": [[2**40]], "signature_name": "count"}, "does not fit"),
+        ({"inputs": [[1], [2, 3]], "signature_name": "count"}, "unequal"),
+        ({"instances": [[1]], "signature_name": "count"}, "first dimensions"),
+    ],
+)
+def test_a_bad_body_is_a_400_that_says_why(server, body, words):
+    status, reply = call(server, PREDICT, body)
+    assert status == 400
+    assert words in reply["error"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "expected"),
+    [
+        ("/v1/models/other:predict", {"inputs": ["a"]}, 404),
+        ("/v1/models/toy/versions/1:predict", {"inputs": ["a"]}, 404),
+        ("/v1/models/toy/labels/stable:predict", {"inputs": ["a"]}, 400),
+        ("/v1/models/toy:classify", {}, 501),
+        ("/v1/models/%ff/metadata", None, 404),
+        ("/v1/models", None, 400),
+        (PREDICT, None, 400),
+    ],
+)
+def test_a_bad_path_gets_the_stock_status(server, path, body, expected):
+    status, reply = call(server, path, body)
+    assert (status, list(reply)) == (expected, ["error"])
+
+
+def test_status_and_metadata(server):
+    status = {"version": "2", "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
+    assert call(server, "/v1/models/toy") == (200, {"model_version_status": [status]})
+    reply = call(server, "/v1/models/toy/metadata")[1]
+    assert reply["model_spec"] == {"name": "toy", "signature_name": "", "version": "2"}
+    text = reply["metadata"]["signature_def"]["signature_def"]["serving_default"]["inputs"]["text"]
+    assert text["dtype"] == "DT_STRING"
+
+
+def test_the_byte_limit_applies_to_the_unzipped_body(toys):
+    small, large = (json.dumps({"inputs": ["a" * size]}).encode() for size in (10, 2000))
+    zipped = {"Content-Encoding": "gzip"}
+    with Server(toys, rest_port=0, limits=Limits(request_bytes=1000)) as server:
+        assert call(server, PREDICT, large)[0] == 413
+        assert call(server, PREDICT, gzip.compress(large), zipped)[0] == 413
+        assert call(server, PREDICT, gzip.compress(small), zipped)[1]["outputs"]["score"] == [20.0]

@@ -1,0 +1,65 @@
+"""Rows as a signature's inputs, and its outputs as the JSON lines that `predict` and `query` print."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xlnet_ernie.client.batches import columns
+from xlnet_ernie.client.tensors import decode_strings
+from xlnet_ernie.errors import UserError
+
+# JSON allows these unescaped, but many readers take them for the end of a line.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+_PER_CLASS = ("probabilities", "selected")
+
+
+def dense_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """A list for each input. Where a row has a list, it is padded with empty strings to the longest."""
+    made: dict[str, list[Any]] = columns(rows)
+    for name, values in made.items():
+        if not isinstance(values[0], str):
+            width = max(1, *map(len, values))
+            made[name] = [[*texts, *[""] * (width - len(texts))] for texts in values]
+    return made
+
+
+def json_rows(outputs: Mapping[str, np.ndarray], inputs: Sequence[Mapping[str, Any]] = ()) -> Iterator[str]:
+    """One JSON object per row, without a newline, keys sorted. NaN and infinities become null.
+
+    Padding is left out: `labels` and the lists beside it end at `count`, and `probabilities` with the
+    `choices` in that row of `inputs`. So a line doesn't depend on the rows that shared its batch.
+    """
+    arrays = {name: np.asarray(outputs[name]) for name in sorted(outputs)}
+    for number, row in enumerate(split_rows({name: _without_nan(array) for name, array in arrays.items()})):
+        lists = [name for name, value in row.items() if isinstance(value, list)]
+        if "labels" in lists and isinstance(row.get("count"), int):
+            row |= {name: row[name][: row["count"]] for name in lists if name not in _PER_CLASS}
+        if "probabilities" in lists and inputs and "choices" in inputs[number]:
+            row["probabilities"] = row["probabilities"][: len(inputs[number]["choices"])]
+        yield json.dumps(row, ensure_ascii=False).translate(_LINE_BREAKS)
+
+
+def plain_values(array: np.ndarray) -> np.ndarray:
+    """An array whose `tolist()` is ready for JSON: text for bytes, and 0.1 for float32's 0.10000000149."""
+    if array.dtype in (np.float16, np.float32):
+        return array.astype(str).astype(np.float64)
+    return decode_strings(array)
+
+
+def split_rows(outputs: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
+    """Cut batch-major arrays into one dictionary of Python values per row."""
+    sizes = {array.shape[:1] for array in outputs.values()}
+    if len(sizes) > 1 or () in sizes:
+        shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in outputs.items())
+        raise UserError(f"the outputs cannot be cut into rows, as their first dimensions differ: {shapes}")
+    values = [array.tolist() for array in outputs.values()]
+    return [dict(zip(outputs, row, strict=True)) for row in zip(*values, strict=True)]
+
+
+def _without_nan(array: np.ndarray) -> np.ndarray:
+    values = plain_values(array)
+    if values.dtype.kind != "f":
+        return values
+    return np.where(np.isfinite(values), values, np.array(None))

@@ -1,0 +1,40 @@
+"""The one error that a request can end in, whichever protocol carried it."""
+
+import logging
+import traceback
+
+from grpc import StatusCode
+
+from xlnet_ernie.errors import UserError
+
+log = logging.getLogger(__name__)
+MAX_MESSAGE_BYTES = 1024
+
+
+class Refusal(Exception):
+    """A status for the caller. Its message may quote the caller's text, so it is never logged."""
+
+    def __init__(self, code: StatusCode, message: str) -> None:
+        encoded = message.encode("utf-8", "replace")
+        ending = "...TRUNCATED" if len(encoded) > MAX_MESSAGE_BYTES else ""
+        super().__init__(encoded[:MAX_MESSAGE_BYTES].decode("utf-8", "ignore") + ending)
+        self.code = code
+
+
+def invalid(message: str) -> Refusal:
+    return Refusal(StatusCode.INVALID_ARGUMENT, message)
+
+
+def unimplemented(method: str) -> Refusal:
+    return Refusal(StatusCode.UNIMPLEMENTED, f"{method} is not implemented. Use Predict.")
+
+
+def as_refusal(error: Exception) -> Refusal:
+    """What to tell the caller. A fault of our own is logged by type and place, without its message."""
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, UserError):
+        return invalid(str(error))
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    log.error("A request failed with %s:\n%s", type(error).__name__, frames)
+    return Refusal(StatusCode.INTERNAL, f"the server failed with {type(error).__name__}")
