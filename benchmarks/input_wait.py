@@ -1,0 +1,41 @@
+"""How long a `small` model waits for its batches, with every task that the corpus can feed.
+
+    python benchmarks/input_wait.py CORPUS
+
+It exits with 1 unless that is under 5% of the training time.
+"""
+
+import argparse
+import os
+import sys
+import time
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # as `pretrain` sets it
+
+import xlnet_ernie as xe
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("corpus")
+    parser.add_argument("--steps", type=int, default=80)
+    options = parser.parse_args()
+
+    corpus = xe.Corpus(options.corpus)
+    trainer = xe.Pretrainer.from_scratch(corpus, size="small", strategy="multi-task", steps=10_000)
+    course = trainer.begin(corpus.prepared())
+    while len(course.begun) < len(course.schedule.tasks):  # each task's first step compiles it
+        course.advance()
+
+    waited, started = course.seconds_waited, time.perf_counter()
+    for _ in range(options.steps):
+        course.advance()
+    seconds = time.perf_counter() - started
+    share = (course.seconds_waited - waited) / seconds
+    print(f"{len(course.begun)} tasks, {seconds / options.steps * 1000:.0f} ms a step, {share:.2%} waiting")
+    return share < 0.05
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)

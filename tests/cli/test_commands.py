@@ -1,0 +1,143 @@
+"""The commands, as a user types them."""
+
+import io
+import json
+import logging
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.corpus.samples import random_documents, write_corpus
+from tests.samples import ENCODER, RECIPE, labelled
+from xlnet_ernie.cli.main import COMMANDS, main
+from xlnet_ernie.server import Server
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs a command in this process, which saves importing TensorFlow again."""
+    log = logging.getLogger("xlnet_ernie")
+    for name in ("handlers", "propagate"):
+        monkeypatch.setattr(log, name, getattr(log, name))
+    monkeypatch.setattr("os.environ", os.environ.copy())
+
+    def run(*arguments, stdin="", status=0):
+        monkeypatch.setattr("sys.argv", ["xlnet-ernie", *map(str, arguments)])
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        printed = capsys.readouterr()
+        assert stopped.value.code == status, printed.err
+        return printed.err if status else printed.out
+
+    yield run
+    log.setLevel(logging.NOTSET)
+
+
+def process(*arguments, before=""):
+    script = f"{before}\nfrom xlnet_ernie.cli.main import main\nmain()"
+    return subprocess.run(
+        [sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True
+    )
+
+
+def write_table(path, count, seed):
+    rows = [f"{label};{text}" for text, label in zip(*labelled(count, seed), strict=True)]
+    path.write_bytes("\r\n".join(["topic;sentence", *rows]).encode("utf-8-sig"))
+    return path
+
+
+@pytest.fixture(scope="module")
+def pretrained(tmp_path_factory):
+    root = tmp_path_factory.mktemp("commands")
+    (root / "recipe.yaml").write_text(json.dumps(RECIPE | {"encoder": ENCODER | {"initializer_range": 0.2}}))
+    corpus = write_corpus(root / "corpus.jsonl", random_documents(80))
+    options = ("--recipe", root / "recipe.yaml", "--tasks", "permutation_lm", "--steps", 3, "--json")
+    quiet = "import os; os.environ.pop('TF_CPP_MIN_LOG_LEVEL', None)"
+    return root / "run", process("pretrain", corpus, "--out", root / "run", *options, before=quiet)
+
+
+def test_pretrain_prints_only_its_result_and_its_own_progress(pretrained):
+    _, done = pretrained
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["tasks"]["permutation_lm"]["steps"] == 3
+    assert "stage 1" in done.stderr and "Pre-training: 3/3 steps" in done.stderr
+    assert not any(noise in done.stderr for noise in ("absl", "oneDNN", "cuda", "Warning"))
+
+
+def test_finetune_evaluate_predict_export_and_query_agree(pretrained, cli, tmp_path, monkeypatch):
+    train, dev = write_table(tmp_path / "train.csv", 160, 0), write_table(tmp_path / "dev.csv", 21, 1)
+    model, (texts, labels) = tmp_path / "model", labelled(21, 1)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    tuning = (
+        "finetune",
+        train,
+        "--task",
+        "classify",
+        "--from",
+        pretrained[0],
+        "--out=~/model",
+        "--eval",
+        dev,
+    )
+    scores = json.loads(cli(*tuning, "--epochs", 6, "--batch-size", 8, "--learning-rate", 1e-2, "--json"))
+    assert scores["accuracy"] == 1
+    assert "--overwrite" in cli(*tuning, status=2)
+    assert json.loads(cli("evaluate", model, dev, "--json")) == scores
+    cli("report", "~/model", "--out=~/page.html")
+    assert "岩石" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+    predicted = [json.loads(line) for line in cli("predict", model, dev).splitlines()]
+    assert [row["label"] for row in predicted] == labels
+    lines = "\n".join([json.dumps({"text": texts[0]}), *texts[1:]])
+    assert [json.loads(line) for line in cli("predict", model, stdin=lines).splitlines()] == predicted
+
+    assert cli("export", model, "--out", tmp_path / "topics").strip() == str(tmp_path / "topics" / "1")
+    with Server(tmp_path / "topics") as server:
+        served = cli("query", "--target", f"127.0.0.1:{server.port}", stdin=lines).splitlines()
+    for line, row in zip(served, predicted, strict=True):
+        np.testing.assert_allclose(json.loads(line)["probabilities"], row["probabilities"], atol=1e-5)
+
+
+def test_a_bare_backbone_embeds_and_cannot_be_scored(pretrained, cli, tmp_path):
+    assert len(json.loads(cli("predict", pretrained[0], stdin="the river\n"))["embedding"]) == 16
+    assert "Fine-tune it first" in cli(
+        "evaluate", pretrained[0], write_table(tmp_path / "a.csv", 9, 0), status=2
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("pretrain {0}/absent.txt --out {0}/out", "absent.txt"),
+        ("pretrain {0}/empty.txt --out {0}/out", "holds no text"),
+        ("pretrain {0}/corpus.jsonl --out {0}/out --steps 0", "steps"),
+        ("pretrain {0}/corpus.jsonl --out {0}/out --size huge", "'huge'"),
+        ("pretrain {0}/corpus.jsonl --out {0}/out --from {0}/absent", "no such folder"),
+        ("pretrain {0}/corpus.jsonl --out {0}", "already holds other files"),
+        ("finetune {0}/absent.csv --task classify --from {0} --out {0}/out", "absent.csv"),
+        ("finetune {0}/empty.txt --task classify --from owner/model --out {0}/out", "empty.txt"),
+        ("finetune {0}/corpus.jsonl --task tags --from owner/model --out {0}/out", "'tag'"),
+        ("evaluate {0}/absent {0}/corpus.jsonl", "no such folder"),
+        ("export {0} --out {0}/out", "is not a model folder"),
+        ("demo --out {0}", "already holds other files"),
+    ],
+)
+def test_a_mistake_gets_one_line_before_tensorflow_loads(arguments, message, tmp_path):
+    write_corpus(tmp_path / "corpus.jsonl", random_documents(60))
+    (tmp_path / "empty.txt").write_text("\n")
+    done = process(*arguments.format(tmp_path).split(), before="import sys; sys.modules['tensorflow'] = None")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
+    assert message in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_help_lists_every_command_without_heavy_imports():
+    done = process(
+        "--help", before="import sys; sys.modules.update(tensorflow=None, numpy=None, pydantic=None)"
+    )
+    assert done.returncode == 0, done.stderr
+    assert all(f"  {command} " in done.stdout for command in COMMANDS)

@@ -1,0 +1,53 @@
+"""The `demo` command."""
+
+import tempfile
+import textwrap
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xlnet_ernie.cli.options import expanded
+from xlnet_ernie.cli.output import print_pretraining
+
+if TYPE_CHECKING:
+    from xlnet_ernie.demo.walkthrough import Outcome
+
+ANSWERS_SHOWN = 8
+
+
+def demo(
+    out: Annotated[
+        Path | None,
+        typer.Option(callback=expanded, metavar="DIR", help="Keep the data, the models and the export here."),
+    ] = None,
+) -> None:
+    """Pre-train, fine-tune, export, serve and query, on text that comes with Python."""
+    from xlnet_ernie.files import check_output_folder
+
+    if out is not None:
+        check_output_folder(out)
+        out.mkdir(parents=True, exist_ok=True)
+
+    from xlnet_ernie.demo.walkthrough import run_demo
+
+    with tempfile.TemporaryDirectory(prefix="xlnet-ernie-demo-") as scratch:
+        _print(run_demo(out or Path(scratch)))
+    if out is not None:
+        print(
+            f"\nEverything is in {out}. The export in its folder docstrings is ready for `xlnet-ernie serve`."
+        )
+
+
+def _print(outcome: "Outcome") -> None:
+    print("\nPre-training, beside a guesser that knows only how often each answer comes up:\n")
+    print_pretraining(outcome.pretraining)
+    answers = outcome.answers
+    print(f"\nThe server's first answers for held-out docstrings:\n\n{'answer':<19}{'truth':<13}text")
+    for text, truth, label, probability in answers[:ANSWERS_SHOWN]:
+        print(f"{label:<12}{probability:>4.0%}   {truth:<13}{textwrap.shorten(text, 64, placeholder=' ...')}")
+    accuracy = fmean(answer.label == answer.true_label for answer in answers)
+    majority = fmean(outcome.majority_label == answer.true_label for answer in answers)
+    print(f"\nAccuracy on {len(answers)} held-out docstrings: {accuracy:.3f}")
+    print(f"Always answering {outcome.majority_label!r} would score {majority:.3f}")

@@ -1,0 +1,43 @@
+"""The `evaluate` command."""
+
+from typing import Annotated
+
+import typer
+
+from xlnet_ernie.cli.columns import LabelColumn, LabelSeparator, TextColumn, TextPairColumn
+from xlnet_ernie.cli.options import Json, Labelled, Limit, Model
+from xlnet_ernie.cli.output import print_metrics
+from xlnet_ernie.errors import UserError
+
+
+def evaluate(
+    model: Model,
+    file: Labelled,
+    max_length: Annotated[
+        int | None, typer.Option(min=5, metavar="N", help="Tokens in a window.", show_default="as fine-tuned")
+    ] = None,
+    max_windows: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Windows read of a long text.", show_default="as fine-tuned"),
+    ] = None,
+    limit: Limit = None,
+    text: TextColumn = None,
+    text_pair: TextPairColumn = None,
+    label: LabelColumn = None,
+    label_separator: LabelSeparator = None,
+    as_json: Json = False,
+) -> None:
+    """Score a fine-tuned model on labelled text."""
+    from xlnet_ernie.checkpoints.source import check_source
+
+    check_source(model)
+
+    from xlnet_ernie.data.examples import Columns
+    from xlnet_ernie.tasks.finetuning.catalog import load_model
+    from xlnet_ernie.tasks.finetuning.task import TaskModel
+
+    loaded = load_model(model, max_length, max_windows)
+    if not isinstance(loaded, TaskModel):
+        raise UserError(f"{model} has no task to score. Fine-tune it first.")
+    rows = loaded.read(file, Columns(text, text_pair, label, label_separator), limit)
+    print_metrics(loaded.score(rows), as_json)

@@ -1,0 +1,39 @@
+"""The `export` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xlnet_ernie.cli.options import Model, expanded
+
+MaxLength = Annotated[
+    int | None,
+    typer.Option(min=5, metavar="N", help="Tokens in a window.", show_default="as fine-tuned, or 512"),
+]
+MaxWindows = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Windows read of a long text.", show_default="as fine-tuned, or 1"),
+]
+
+
+def export(
+    model: Model,
+    out: Annotated[
+        Path,
+        typer.Option(callback=expanded, metavar="DIR", help="The folder of versions that a server reads."),
+    ],
+    max_length: MaxLength = None,
+    max_windows: MaxWindows = None,
+) -> None:
+    """Publish a model as the next version in DIR: a SavedModel that takes raw text."""
+    from xlnet_ernie.checkpoints.source import check_source
+    from xlnet_ernie.exporting.versions import next_version
+
+    check_source(model)
+    next_version(out)
+
+    from xlnet_ernie.exporting.saved_model import export as publish
+    from xlnet_ernie.tasks.finetuning.catalog import load_model
+
+    print(publish(load_model(model, max_length, max_windows), out))

@@ -1,0 +1,130 @@
+"""The `finetune` command."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xlnet_ernie.cli.columns import LabelColumn, LabelSeparator, TextColumn, TextPairColumn
+from xlnet_ernie.cli.devices import (
+    ACCUMULATE,
+    CHECKPOINT_EVERY,
+    KEEP_CHECKPOINTS,
+    Precision,
+    Recompute,
+    Tpu,
+    Xla,
+    as_worker,
+)
+from xlnet_ernie.cli.options import Json, Labelled, Limit, Out, Overwrite, existing
+from xlnet_ernie.cli.output import print_metrics
+from xlnet_ernie.errors import UserError
+
+LARGEST_READ_TWICE = 5_000_000  # bytes
+
+
+def finetune(
+    train: Labelled,
+    task: Annotated[
+        str, typer.Option("--task", metavar="TASK", help="classify, regress, tag, qa, choice or rank.")
+    ],
+    start_from: Annotated[str, typer.Option("--from", metavar="MODEL", help="A model folder or a hub name.")],
+    out: Out,
+    held_out: Annotated[
+        Path | None,
+        typer.Option(
+            "--eval",
+            callback=existing,
+            metavar="FILE",
+            help="Choose the best epoch, and score it, on this file.",
+            show_default="a tenth of the training file",
+        ),
+    ] = None,
+    epochs: Annotated[int, typer.Option(min=1, metavar="N")] = 3,
+    learning_rate: Annotated[
+        float | None, typer.Option(metavar="X", show_default="3e-5 at width 768, more for narrower models")
+    ] = None,
+    layer_decay: Annotated[
+        float, typer.Option(metavar="X", help="Each layer's rate, as a share of the rate of the one above.")
+    ] = 1.0,
+    batch_size: Annotated[int, typer.Option(min=1, metavar="N")] = 32,
+    max_length: Annotated[
+        int | None, typer.Option(min=5, metavar="N", help="Tokens in a window.", show_default="512")
+    ] = None,
+    max_windows: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Windows read of a long text.", show_default="1")
+    ] = None,
+    limit: Limit = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N")] = 0,
+    text: TextColumn = None,
+    text_pair: TextPairColumn = None,
+    label: LabelColumn = None,
+    label_separator: LabelSeparator = None,
+    accumulate: Annotated[int, ACCUMULATE] = 1,
+    precision: Precision = None,
+    xla: Xla = None,
+    recompute: Recompute = None,
+    tpu: Tpu = None,
+    checkpoint_every: Annotated[int, CHECKPOINT_EVERY] = 1_000,
+    keep_checkpoints: Annotated[int, KEEP_CHECKPOINTS] = 2,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Fine-tune a model on labelled text, and keep its best epoch. The same command again resumes."""
+    from xlnet_ernie.checkpoints.source import check_source
+    from xlnet_ernie.data.examples import Columns
+    from xlnet_ernie.data.readers import reader_of
+    from xlnet_ernie.training.run_folder import check_finetuning_folder
+
+    if learning_rate is not None and not 0 < learning_rate < float("inf"):
+        raise UserError(f"the learning rate must be positive, not {learning_rate}")
+    if not 0 < layer_decay <= 1:
+        raise UserError(f"the layer decay must be above 0 and at most 1, not {layer_decay}")
+    read, columns = reader_of(task), Columns(text, text_pair, label, label_separator)
+    check_source(start_from)
+    check_finetuning_folder(out, overwrite)
+    if train.is_file() and train.stat().st_size <= LARGEST_READ_TWICE:
+        _rehearse(lambda: read(train, columns, limit=limit))
+
+    from xlnet_ernie.training.finetune import FineTuningRun
+    from xlnet_ernie.training.finetune import finetune as run
+
+    settings = FineTuningRun(
+        task,
+        start_from,
+        train,
+        out,
+        held_out,
+        columns,
+        epochs=epochs,
+        learning_rate=learning_rate,
+        layer_decay=layer_decay,
+        batch_size=batch_size,
+        max_length=max_length,
+        max_windows=max_windows,
+        limit=limit,
+        seed=seed,
+        overwrite=overwrite,
+        accumulate=accumulate,
+        precision=precision,
+        xla=xla,
+        tpu=tpu,
+        checkpoint_every=checkpoint_every,
+        keep_checkpoints=keep_checkpoints,
+        recompute=bool(recompute),
+    )
+    with as_worker() as is_chief:
+        metrics = run(settings)
+    if is_chief:
+        print_metrics(metrics, as_json)
+
+
+def _rehearse(read: Callable[[], object]) -> None:
+    """Refuse a bad file without waiting for TensorFlow. Warnings are left to the real reading."""
+    logging.disable(logging.WARNING)
+    try:
+        read()
+    finally:
+        logging.disable(logging.NOTSET)

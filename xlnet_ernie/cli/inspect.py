@@ -1,0 +1,111 @@
+"""`xlnet-ernie inspect`: how a file will be read."""
+
+import json
+import logging
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from xlnet_ernie.cli.columns import LabelColumn, LabelSeparator, TextColumn, TextPairColumn
+from xlnet_ernie.cli.options import Json
+from xlnet_ernie.errors import UserError
+
+log = logging.getLogger(__name__)
+
+EXAMPLES_SHOWN = 5
+LABELS_SHOWN = 30
+
+
+def inspect(
+    file: Annotated[Path, typer.Argument(help="A file or folder, as `finetune` takes it.")],
+    task: Annotated[str, typer.Option(help="classify, regress, tag, qa, choice or rank.")],
+    text: TextColumn = None,
+    text_pair: TextPairColumn = None,
+    label: LabelColumn = None,
+    label_separator: LabelSeparator = None,
+    as_json: Json = False,
+) -> None:
+    """Show how a file will be read: its columns, labels and first rows."""
+    from xlnet_ernie.data.columns import Columns, NoLabelsError
+    from xlnet_ernie.data.readers import reader_of
+
+    read, columns = reader_of(task), Columns(text, text_pair, label, label_separator)
+    try:
+        found = read(file, columns)
+        counts = Counter(name for row in found.rows for name in _labels_of(task, row))
+        unlabelled = {}
+    except NoLabelsError as error:
+        try:
+            found = read(file, columns, labelled=False)
+        except UserError:
+            raise error from None
+        counts, unlabelled = Counter(), {"label": None}
+        log.warning("%s As it is, only `predict` can use it.", error)
+    notes = found.notes | _totals(task, found.rows, labelled=not unlabelled)
+    summary = {
+        "rows": len(found.rows),
+        "labels": {} if task == "regress" and len(counts) > LABELS_SHOWN else dict(sorted(counts.items())),
+        "examples": [_shown(task, row) | unlabelled for row in found.rows[:EXAMPLES_SHOWN]],
+        "format": found.table.format,
+        "columns": found.columns,
+    }
+    print(json.dumps(summary | notes, ensure_ascii=False) if as_json else _as_text(summary, notes))
+
+
+def _labels_of(task: str, row: Any) -> list[str]:
+    """What a row adds to the counts."""
+    if task == "tag":
+        return [entity.label for entity in row.entities]
+    if task == "qa":
+        return ["answerable" if row.answers else "unanswerable"]
+    if isinstance(row.label, tuple):
+        return list(row.label)
+    return [row.label if isinstance(row.label, str) else f"{row.label:.12g}"]
+
+
+def _shown(task: str, row: Any) -> dict[str, Any]:
+    """A row's fields, with a "text" and a "label" whatever the task."""
+    if task == "tag":
+        return asdict(row) | {"label": [[row.text[e.start : e.end], e.label] for e in row.entities]}
+    if task == "qa":
+        return asdict(row) | {"text": row.question, "label": row.answers[0].text if row.answers else ""}
+    return asdict(row)
+
+
+def _totals(task: str, rows: list[Any], labelled: bool) -> dict[str, float]:
+    if task == "regress" and labelled:
+        scores = [row.label for row in rows]
+        return {"lowest": min(scores), "mean": round(sum(scores) / len(scores), 6), "highest": max(scores)}
+    if task == "rank" and labelled:
+        queries, answered = {row.text for row in rows}, {row.text for row in rows if row.label > 0}
+        return {"queries": len(queries), "queries_without_positive": len(queries - answered)}
+    return {}
+
+
+def _as_text(summary: dict[str, Any], notes: dict[str, Any]) -> str:
+    """Cells are shown with `repr`, so that control characters in them cannot reach the terminal."""
+    facts = {"format": summary["format"], "rows": f"{summary['rows']:,}", **summary["columns"], **notes}
+    width = max(9, *map(len, facts)) + 2
+    lines = [f"{name.replace('_', ' ').capitalize():<{width}}{value}" for name, value in facts.items()]
+    if labels := Counter(summary["labels"]):
+        lines += ["", f"Labels ({len(labels):,})"]
+        total = labels.total()
+        lines += [f"{n:>9,} {n / total:>6.1%}  {name!r}" for name, n in labels.most_common(LABELS_SHOWN)]
+    if len(labels) > LABELS_SHOWN:
+        lines.append(f"  and {len(labels) - LABELS_SHOWN:,} more")
+    lines += ["", "First rows"]
+    for example in summary["examples"]:
+        cells = (example.get(role) for role in ("label", "text", "text_pair", "context", "choices"))
+        lines.append(
+            f"{example['line']:>9}  " + "  ".join(_brief(cell) for cell in cells if cell is not None)
+        )
+    return "\n".join(lines)
+
+
+def _brief(cell: Any) -> str:
+    from xlnet_ernie.data.tables.table import shorten
+
+    return repr(shorten(cell, 70)) if isinstance(cell, str) else shorten(repr(cell), 100)

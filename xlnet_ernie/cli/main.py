@@ -1,0 +1,74 @@
+"""The `xlnet-ernie` command."""
+
+import io
+import logging
+import os
+import platform
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from xlnet_ernie import __version__
+from xlnet_ernie.cli.quiet import hide_library_messages
+from xlnet_ernie.errors import UserError
+
+COMMANDS = (
+    *("demo", "prepare", "pretrain", "report"),
+    *("inspect", "finetune", "evaluate", "predict"),
+    *("export", "convert", "serve", "query"),
+)
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for _name in COMMANDS:
+    app.command(_name)(getattr(import_module(f"xlnet_ernie.cli.{_name}"), _name))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    context: typer.Context,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Also show TensorFlow's own messages.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Pre-train, fine-tune, export and serve XLNet and ERNIE 2.0 text encoders."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if context.invoked_subcommand in ("pretrain", "finetune", "demo") and platform.machine() == "x86_64":
+        # TensorFlow leaves oneDNN off on some processors, where a training step is much faster with it.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if not verbose:
+        hide_library_messages()
+    log = logging.getLogger("xlnet_ernie")
+    log.handlers, log.propagate = [_Messages()], False
+    log.setLevel(logging.INFO)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since a progress bar puts its own stream there to keep lines above it.
+        prefix = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
+        print(prefix + self.format(record), file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        app(prog_name="xlnet-ernie")
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:  # a full disk, or a file that may not be read
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
+        sys.exit(2)

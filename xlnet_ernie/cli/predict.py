@@ -1,0 +1,55 @@
+"""The `predict` command."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xlnet_ernie.cli.columns import LabelColumn, TextColumn, TextPairColumn
+from xlnet_ernie.cli.export import MaxLength, MaxWindows
+from xlnet_ernie.cli.options import Model, existing
+
+
+def predict(
+    model: Model,
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            callback=existing,
+            help="A file to read. Without one, standard input: a text or a JSON object on each line.",
+        ),
+    ] = None,
+    text: TextColumn = None,
+    text_pair: TextPairColumn = None,
+    label: LabelColumn = None,
+    max_length: MaxLength = None,
+    max_windows: MaxWindows = None,
+) -> None:
+    """Print one JSON line for each row. A model that is not fine-tuned gives embeddings."""
+    from xlnet_ernie.checkpoints.source import check_source
+
+    check_source(model)
+
+    from xlnet_ernie.client.batches import batches, columns
+    from xlnet_ernie.client.rows import json_rows
+    from xlnet_ernie.data.examples import Columns
+    from xlnet_ernie.data.lines import read_input_lines
+    from xlnet_ernie.tasks.finetuning.catalog import load_model
+    from xlnet_ernie.tasks.finetuning.task import ROWS_PER_CALL, answer_rows
+
+    loaded = load_model(model, max_length, max_windows)
+    signature = loaded.signatures()["serving_default"]
+    if file is None or file == Path("-"):
+        lines = read_input_lines(sys.stdin.buffer, signature.inputs, signature.lists)
+        size = 1 if sys.stdin.isatty() else ROWS_PER_CALL  # someone typing wants each answer at once
+        answers = ((rows, loaded.answer("serving_default", **columns(rows))) for rows in batches(lines, size))
+    else:
+        table = loaded.read(file, Columns(text, text_pair, label), labelled=False)
+        parts = (table[start : start + ROWS_PER_CALL] for start in range(0, len(table), ROWS_PER_CALL))
+        answers = (pair for pair in zip(parts, answer_rows(loaded, table, "Predicting"), strict=True))
+    count = cut = 0
+    for rows, outputs in answers:
+        print("\n".join(json_rows(outputs, rows)), flush=True)
+        count, cut = count + len(rows), cut + int(sum(outputs.get("truncated", ())))
+    loaded.report_truncation(cut, count)

@@ -1,0 +1,83 @@
+"""The `prepare` command."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xlnet_ernie.cli.options import Json, Out, Overwrite
+from xlnet_ernie.cli.output import print_table
+from xlnet_ernie.errors import UserError
+
+if TYPE_CHECKING:
+    from xlnet_ernie.corpus.split import Split
+
+DEFAULT_VOCAB_SIZE = 8000
+
+
+def prepare(
+    corpus: Annotated[
+        list[str],
+        typer.Argument(help="Files, folders or globs: text, Markdown, JSON Lines or WikiExtractor output."),
+    ],
+    out: Out,
+    tokenizer: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Use the tokenizer of this model folder or hub name.")
+    ] = None,
+    vocab_size: Annotated[
+        int | None,
+        typer.Option(
+            min=32,
+            max=1_000_000,
+            help="Train a vocabulary of at most this many pieces.",
+            show_default=str(DEFAULT_VOCAB_SIZE),
+        ),
+    ] = None,
+    lexicon: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Names and terms, one a line, to treat as knowledge spans."),
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Tokenize a corpus once, for any number of pre-training runs."""
+    from xlnet_ernie.corpus.prepare import prepare_files
+    from xlnet_ernie.corpus.prepared import MANIFEST
+    from xlnet_ernie.corpus.raw import RawFiles
+    from xlnet_ernie.files import check_output_folder
+
+    if tokenizer is not None and vocab_size is not None:
+        raise UserError("Give --tokenizer or --vocab-size, not both: a model's vocabulary has its own size.")
+    raw = RawFiles(corpus, lexicon)
+    check_output_folder(out, overwrite=overwrite, marker=MANIFEST)  # before a model is fetched
+    given = None
+    if tokenizer is not None:
+        from xlnet_ernie.checkpoints.loading import load_model_tokenizer
+
+        given = load_model_tokenizer(tokenizer)
+    prepared = prepare_files(raw, out, given, vocab_size or DEFAULT_VOCAB_SIZE, overwrite)
+
+    sides = {"train": _summary(prepared.train), "held_out": _summary(prepared.held_out)}
+    pieces = prepared.tokenizer.vocab_size
+    if as_json:
+        print(
+            json.dumps({"out": str(out), "vocab_size": pieces, "fingerprint": prepared.fingerprint, **sides})
+        )
+        return
+    print(f"Prepared {out}, with a vocabulary of {pieces:,} pieces.\n")
+    rows = [[name, *(f"{side[name]:,}" for side in sides.values())] for name in sides["train"]]
+    print_table([["", "train", "held out"], *rows])
+
+
+def _summary(split: "Split") -> dict[str, int]:
+    from xlnet_ernie.corpus.split import ENTITY_START, PHRASE_START, WORD_START
+
+    return {
+        "documents": len(split.document_starts) - 1,
+        "sentences": len(split.sentence_starts) - 1,
+        "words": split.flag_counts[WORD_START],
+        "tokens": split.token_count,
+        "phrases": split.flag_counts[PHRASE_START],
+        "entities": split.flag_counts[ENTITY_START],
+    }

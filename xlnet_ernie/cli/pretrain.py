@@ -1,0 +1,94 @@
+"""The `pretrain` command."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xlnet_ernie.cli.devices import (
+    ACCUMULATE,
+    CHECKPOINT_EVERY,
+    KEEP_CHECKPOINTS,
+    Precision,
+    Recompute,
+    Tpu,
+    Xla,
+    as_worker,
+)
+from xlnet_ernie.cli.options import Json, Out
+from xlnet_ernie.cli.output import print_pretraining
+
+
+def pretrain(
+    corpus: Annotated[list[str], typer.Argument(help="Files, folders or globs, or one prepared folder.")],
+    out: Out,
+    recipe: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Settings in YAML. Options override them.")
+    ] = None,
+    start_from: Annotated[
+        str | None,
+        typer.Option("--from", metavar="MODEL", help="Go on from this model, rehearsing its tasks."),
+    ] = None,
+    backbone: Annotated[str | None, typer.Option(metavar="xlnet|ernie", show_default="xlnet")] = None,
+    size: Annotated[str | None, typer.Option(metavar="tiny|small|base|large", show_default="small")] = None,
+    tasks: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="In the order they join.", show_default="all that the corpus feeds"),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="Over all tasks.", show_default="10000")
+    ] = None,
+    batch_size: Annotated[int | None, typer.Option(metavar="N", show_default="16")] = None,
+    learning_rate: Annotated[float | None, typer.Option(metavar="X", show_default="by width")] = None,
+    lexicon: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Names and terms, one a line, as knowledge spans.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", show_default="0")] = None,
+    accumulate: Annotated[int | None, ACCUMULATE] = None,
+    precision: Precision = None,
+    xla: Xla = None,
+    recompute: Recompute = None,
+    tpu: Tpu = None,
+    checkpoint_every: Annotated[int | None, CHECKPOINT_EVERY] = None,
+    keep_checkpoints: Annotated[int | None, KEEP_CHECKPOINTS] = None,
+    as_json: Json = False,
+) -> None:
+    """Pre-train an encoder, adding tasks stage by stage. The same command again resumes."""
+    from xlnet_ernie.checkpoints.source import check_source
+    from xlnet_ernie.corpus.source import Corpus
+    from xlnet_ernie.training.recipe import Recipe
+    from xlnet_ernie.training.run_folder import RunFolder
+
+    settings = Recipe.load(
+        recipe,
+        start_from=start_from,
+        backbone=backbone,
+        size=size,
+        tasks=tasks,
+        steps=steps,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        lexicon=lexicon,
+        seed=seed,
+        accumulate=accumulate,
+        precision=precision,
+        xla=xla,
+        recompute=recompute,
+        checkpoint_every=checkpoint_every,
+        keep_checkpoints=keep_checkpoints,
+    )
+    if settings.start_from is not None:
+        check_source(settings.start_from)
+    text = Corpus(*corpus, lexicon=settings.lexicon)
+    run = RunFolder(out, settings, text.fingerprint)
+    with as_worker() as is_chief, run.opened():
+        from xlnet_ernie.training.pretrain import pretrain as train
+
+        summary = train(text, run, settings, tpu)
+    if not is_chief:
+        return
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        print_pretraining(summary)

@@ -1,0 +1,59 @@
+"""The `query` command."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+import typer
+
+from xlnet_ernie.errors import UserError
+
+
+def query(
+    texts: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[TEXT]...", help="Without any, standard input: a text or a JSON object on each line."
+        ),
+    ] = None,
+    target: Annotated[str, typer.Option(metavar="HOST:PORT", help="The gRPC server.")] = "127.0.0.1:8500",
+    name: Annotated[
+        str | None, typer.Option(help="The model's name.", show_default="the server's only model")
+    ] = None,
+    signature: Annotated[str, typer.Option(help="`embed` gives embeddings.")] = "serving_default",
+    batch_size: Annotated[int, typer.Option(min=1, help="Rows in each request.")] = 32,
+    timeout: Annotated[float, typer.Option(help="Seconds to wait for each request.")] = 120.0,
+) -> None:
+    """Ask a running server, and print one JSON line per text."""
+    from xlnet_ernie.client import Client
+    from xlnet_ernie.client.batches import batches
+    from xlnet_ernie.client.rows import dense_columns, json_rows
+
+    if not texts and sys.stdin.isatty():
+        batch_size = 1  # Someone typing wants each answer at once.
+    with Client(target, name, timeout=timeout) as client:
+        done = 0
+        inputs = client.signature(signature).inputs
+        lists = [key for key, spec in inputs.items() if len(spec.shape or ()) == 2]
+        for batch in batches(_rows(texts, list(inputs), lists), batch_size):
+            try:
+                outputs = client.predict(dense_columns(batch), signature)
+            except UserError as error:
+                if not done:
+                    raise
+                raise UserError(f"in the request that starts at row {done + 1:,}: {error}") from None
+            print("\n".join(json_rows(outputs, batch)), flush=True)
+            done += len(batch)
+
+
+def _rows(texts: list[str] | None, names: list[str], lists: list[str]) -> Iterable[Mapping[str, Any]]:
+    from xlnet_ernie.data.lines import read_input_lines
+
+    if not texts:
+        return read_input_lines(sys.stdin.buffer, names, lists)
+    if len(names) != 1:
+        raise UserError(
+            f"this model takes {' and '.join(names)}. "
+            "Give JSON objects with those keys on standard input, one on each line."
+        )
+    return [{names[0]: text} for text in texts]

@@ -1,0 +1,1 @@
+"""The whole path on text that comes with Python."""
