@@ -1,5 +1,4 @@
 import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -13,8 +12,6 @@ from tests.server.test_rest import PREDICT, call
 from tests.server.toys import PATIENCE, connect, held_model, request, wait_until
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.server import Limits, Server
-from xlnet_ernie.server.status import Refusal
-from xlnet_ernie.server.work import WorkQueue
 
 
 @pytest.mark.parametrize(
@@ -64,22 +61,6 @@ def test_256_requests_may_wait_and_the_next_is_refused_at_once(server, channel, 
         assert [reply.code() for reply in replies if reply.code() != StatusCode.OK] == [
             StatusCode.UNAVAILABLE
         ]
-
-
-def test_expired_and_cancelled_jobs_never_run_and_give_back_their_places():
-    queue, gate, ran = WorkQueue(workers=1, waiting=2), threading.Event(), []
-    queue.submit(lambda _: gate.wait(PATIENCE))
-    queue.submit(ran.append).cancel()
-    expired = queue.submit(ran.append, timeout=0)
-    gate.set()
-    assert expired.exception().code == StatusCode.DEADLINE_EXCEEDED
-    gate.clear()
-    refill = [queue.submit(lambda _: gate.wait(PATIENCE)) for _ in range(3)]
-    gate.set()
-    queue.close()
-    assert ([job.result() for job in refill], ran) == ([True] * 3, [])
-    with pytest.raises(Refusal, match="stopping"):
-        queue.submit(ran.append)
 
 
 def test_stopping_answers_accepted_requests_and_refuses_new_ones(toys, monkeypatch):

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from functools import partial
 from typing import Any
 
 from grpc import StatusCode
@@ -21,7 +20,7 @@ class Core:
 
     def __init__(self, models: Mapping[str, Versions], limits: Limits) -> None:
         self.models, self.limits = models, limits
-        self.queue = WorkQueue(limits.workers, limits.waiting)
+        self.queue = WorkQueue(limits)
 
     @property
     def ready(self) -> bool:
@@ -47,7 +46,7 @@ class Core:
         model.check(signature, inputs, outputs)
         for name, array in inputs.items():
             self.limits.check(name, array)
-        return self.queue.submit(partial(model.run, signature, inputs, outputs), timeout)
+        return self.queue.submit(model, signature, inputs, outputs, timeout)
 
     def metadata(self, spec: Any) -> tuple[int, Any]:
         """The resolved version, and its SignatureDefMap."""

@@ -14,18 +14,25 @@ from grpc import StatusCode
 
 from xlnet_ernie.client.protocol import DEFAULT_SIGNATURE
 from xlnet_ernie.client.tensors import Signature, TensorSpec, read_signatures
+from xlnet_ernie.server.batching import Arrays as Arrays
 from xlnet_ernie.server.status import Refusal, invalid
 
-Arrays = dict[str, np.ndarray]
+ABOUT_FILE = Path("assets.extra", "xlnet_ernie.json")
 _CODES = {code.value[0]: code for code in StatusCode}
 
 
 class Model:
     """Its memory is freed with the last reference, so a request finishes on the version that it began on."""
 
-    def __init__(self, folder: Path, version: int) -> None:
+    def __init__(self, folder: Path, version: int, threads: tuple[int, int] = (0, 0)) -> None:
+        """`threads` work within an op, and on ops side by side. 0 leaves the number to TensorFlow."""
         self.version = version
-        config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+        self.is_ours = (folder / ABOUT_FILE).is_file()
+        config = tf.compat.v1.ConfigProto(
+            allow_soft_placement=True,
+            intra_op_parallelism_threads=threads[0],
+            inter_op_parallelism_threads=threads[1],
+        )
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         weakref.finalize(self, self._session.close)
         meta_graph = _load(self._session, folder)
@@ -42,6 +49,12 @@ class Model:
             message = f'Serving signature key "{name}" not found. The signatures are: {known}.'
             raise Refusal(StatusCode.FAILED_PRECONDITION, message)
         return self._signatures[name]
+
+    def is_batch_major(self, signature: str) -> bool:
+        """Whether the declared shapes allow any number of rows, in every input and output."""
+        specs = self.signature(signature)
+        shapes = [spec.shape for spec in (*specs.inputs.values(), *specs.outputs.values())]
+        return all(shape is None or (len(shape) > 0 and shape[0] is None) for shape in shapes)
 
     def check_input_names(self, signature: str, names: Collection[str]) -> None:
         expected = self.signature(signature).inputs
