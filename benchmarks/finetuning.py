@@ -9,11 +9,11 @@ It prints one Markdown table of all that are kept. Files in DIR/data are cut fro
 import argparse
 import json
 import math
+import os
 import re
 import shutil
 import subprocess
 import sys
-import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import contextmanager
@@ -60,14 +60,15 @@ RUNS = {
     "mrpc": Run("classify", "accuracy", "en/MRPC/train.tsv", "en/MRPC/dev.tsv", epochs=2),
     "stsb": Run("regress", "pearson", "en/STS-B/train.tsv", "en/STS-B/dev.tsv", epochs=2),
     "wnut17": Run("tag", "f1", "en/wnut17/wnut17train.conll", "en/wnut17/emerging.dev.conll", epochs=2),
-    # The others are sized to about three minutes each on two cores.
+    # The others are cut to stay well under 15 minutes each on two cores.
     "wikiqa": Run(
         "rank", "map", "en/WikiQA/WikiQA-train.txt", Cut(cut.queries, "en/WikiQA/WikiQA-dev.txt", 130, "tsv"),
         limit=3000, batch_size=16, max_length=64,
     ),
     "squad": Run(  # XQuAD has no unanswerable questions, so none are trained on
-        "qa", "f1", Cut(cut.questions, SQUAD, 480, "json"),
-        Cut(cut.questions, "en/xquad/xquad.en.json", 200, "json", (SQUAD,)), batch_size=8, max_length=256,
+        "qa", "f1", Cut(cut.questions, SQUAD, 2000, "json"),
+        Cut(cut.questions, "en/xquad/xquad.en.json", 300, "json", (SQUAD,)),
+        epochs=2, batch_size=8, max_length=256,
     ),
     "wikiqa-choice": Run(
         "choice", "accuracy", Cut(cut.choices, "en/WikiQA/WikiQA-train.txt", 640, "jsonl"),
@@ -75,17 +76,17 @@ RUNS = {
     ),
     "chnsenticorp": Run(
         "classify", "accuracy", "zh/chnsenticorp/train.tsv",
-        Cut(cut.table, "zh/chnsenticorp/dev.tsv", 160, "tsv"),
-        limit=256, model=CHINESE, rate="5e-5", batch_size=8, max_length=48,
+        Cut(cut.table, "zh/chnsenticorp/dev.tsv", 240, "tsv"),
+        limit=560, model=CHINESE, rate="5e-5", batch_size=8, max_length=64,
     ),
     "msra": Run(
-        "tag", "f1", Cut(cut.table, "zh/msra_ner/dev.tsv", 256, "tsv"),
-        Cut(cut.table, "zh/msra_ner/test.tsv", 160, "tsv"), model=CHINESE, batch_size=8, max_length=128,
+        "tag", "f1", Cut(cut.table, "zh/msra_ner/dev.tsv", 640, "tsv"),
+        Cut(cut.table, "zh/msra_ner/test.tsv", 240, "tsv"), model=CHINESE, batch_size=8, max_length=128,
     ),
     "cmrc": Run(
-        "qa", "f1", Cut(cut.questions, "zh/cmrc2018/cmrc2018_dev.json", 24, "json"),
-        Cut(cut.questions, "zh/cmrc2018/cmrc2018_trial.json", 12, "json"),
-        model=CHINESE, batch_size=4, max_length=512,
+        "qa", "f1", Cut(cut.short_questions, "zh/cmrc2018/cmrc2018_dev.json", 280, "json"),
+        Cut(cut.short_questions, "zh/cmrc2018/cmrc2018_trial.json", 60, "json"),
+        model=CHINESE, rate="7e-5", batch_size=4, max_length=384,
     ),
     "c3": Run(
         "choice", "accuracy", Cut(cut.c3, "zh/c3/c3-m-train.json", 48, "json"),
@@ -144,7 +145,7 @@ def measure(name, run, options):
     from xlnet_ernie.data.examples import Columns
     from xlnet_ernie.tasks.finetuning.catalog import load_model
 
-    started = time.monotonic()
+    started = sum(os.times()[:4])
     train, held_out = (
         file_of(run.train, f"{name}-train", options),
         file_of(run.held_out, f"{name}-eval", options),
@@ -178,13 +179,13 @@ def measure(name, run, options):
         "in_process": in_process,
         "served": served,
         "baseline": baseline(run, model, training, rows),
-        "minutes": (time.monotonic() - started) / 60,
+        "minutes": (sum(os.times()[:4]) - started) / 60,
     }
 
 
 def print_table(out):
     """Returns the runs where any metric over gRPC is not the one in process."""
-    print("| Run | `finetune` arguments | Rows | Metric | In process | Over gRPC | Baseline | Minutes |")
+    print("| Run | `finetune` arguments | Rows | Metric | In process | Over gRPC | Baseline | CPU minutes |")
     print("|---" * 8 + "|")
     differing = []
     for name, run in RUNS.items():

@@ -1,6 +1,7 @@
 """Smaller files cut from the public sets, for finetuning.py. Each function returns a file's text."""
 
 import json
+import math
 import random
 
 
@@ -22,7 +23,7 @@ def articles(path):
     return json.loads(path.read_text(encoding="utf-8"))["data"]
 
 
-def questions(path, count, unlike=None):
+def questions(path, count, unlike=None, longest=math.inf):
     """Answerable questions of a SQuAD file, from articles that the file `unlike` does not have."""
     shared = {article["title"] for article in articles(unlike)} if unlike else set()
     found = [
@@ -30,10 +31,16 @@ def questions(path, count, unlike=None):
         for article in articles(path)
         if article["title"] not in shared
         for paragraph in article["paragraphs"]
+        if len(paragraph["context"]) <= longest
         for question in paragraph["qas"]
         if question["answers"] and question["question"]
     ]
     return json.dumps({"data": spread(found, count)}, ensure_ascii=False)
+
+
+def short_questions(path, count):
+    """A base-size model gets through more of these in the same time."""
+    return questions(path, count, longest=330)
 
 
 def c3(path, count):

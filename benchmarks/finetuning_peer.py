@@ -138,12 +138,12 @@ def main():
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
 
-    print("| Run | Seed | Metric | Best epoch | By epoch | Minutes |\n|---|---|---|---|---|---|")
+    print("| Run | Seed | Metric | Best epoch | By epoch | CPU minutes |\n|---|---|---|---|---|---|")
     for name in options.names or RUNS:
         for seed in options.seed:
-            started, scores = time.monotonic(), list(train(RUNS[name], options, seed))
+            started, scores = time.process_time(), list(train(RUNS[name], options, seed))
             cells = [name, str(seed), RUNS[name].metric, f"{max(scores):.4f}"]
-            cells += [", ".join(f"{x:.4f}" for x in scores), f"{(time.monotonic() - started) / 60:.1f}"]
+            cells += [", ".join(f"{x:.4f}" for x in scores), f"{(time.process_time() - started) / 60:.1f}"]
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
