@@ -24,7 +24,8 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for _name in COMMANDS:
-    app.command(_name)(getattr(import_module(f"xlnet_ernie.cli.{_name}"), _name))
+    _module = import_module(f"xlnet_ernie.cli.{_name}")
+    app.command(_name, cls=getattr(_module, "Command", None))(getattr(_module, _name))
 
 
 def _print_version(asked: bool) -> None:
