@@ -29,7 +29,7 @@ class Echo(service.PredictionServiceServicer):
         return reply
 
     def Predict(self, request, context):
-        self.calls += 1
+        self.calls, self.spec = self.calls + 1, request.model_spec
         self.gate.wait(120)
         if self.failures:
             context.abort(self.failures.pop(0), "two\nlines")
@@ -95,6 +95,45 @@ def test_a_silent_server_meets_the_deadline(echo):
         client.timeout = 0.05
         with pytest.raises(ServerError, match=r"no answer within 0\.05 seconds"):
             client.predict({"text": ["a"]})
+
+
+def test_the_deadline_covers_the_retries_and_a_call_may_have_its_own(echo):
+    with Client(echo.target, retries=10**6) as client:
+        client.signatures()
+        echo.failures = [StatusCode.UNAVAILABLE] * 1000
+        with pytest.raises(ServerError):
+            client.predict({"text": ["a"]}, timeout=0.1)
+    assert echo.calls <= 8  # Pauses double from a millisecond.
+
+
+@pytest.mark.parametrize("code", ["DEADLINE_EXCEEDED", "INTERNAL", "RESOURCE_EXHAUSTED", "NOT_FOUND"])
+def test_only_a_server_that_is_away_or_full_is_asked_again(echo, code):
+    echo.failures = [StatusCode[code]]
+    with pytest.raises(ServerError):
+        ask(echo.target)
+    assert echo.calls == 1
+
+
+def test_version_0_is_a_version(echo):
+    with Client(echo.target, version=0) as client:
+        client.predict({"text": ["a"]})
+    assert echo.spec.WhichOneof("version_choice") == "version"
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"version": 1, "label": "a"}, "not both"),
+        ({"version": 2**63}, "version"),
+        ({"retries": -1}, "retries"),
+        ({"timeout": float("nan")}, "timeout"),
+        ({"tls_cert": __file__}, "give both"),
+        ({"tls_ca": __file__}, "not in PEM form"),
+    ],
+)
+def test_bad_settings(closed_port, options, words):
+    with pytest.raises(UserError, match=words):
+        Client(closed_port, **options)
 
 
 def test_an_unreachable_server(closed_port):

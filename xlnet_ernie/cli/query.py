@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -20,9 +21,23 @@ def query(
     name: Annotated[
         str | None, typer.Option(help="The model's name.", show_default="the server's only model")
     ] = None,
+    version: Annotated[int | None, typer.Option(help="The model's version.", show_default="highest")] = None,
+    label: Annotated[str | None, typer.Option(help="A version's label, such as `stable`.")] = None,
     signature: Annotated[str, typer.Option(help="`embed` gives embeddings.")] = "serving_default",
     batch_size: Annotated[int, typer.Option(min=1, help="Rows in each request.")] = 32,
-    timeout: Annotated[float, typer.Option(help="Seconds to wait for each request.")] = 120.0,
+    timeout: Annotated[float, typer.Option(help="Seconds for each request, retries included.")] = 120.0,
+    retries: Annotated[int, typer.Option(min=0, help="While the server is unreachable or full.")] = 3,
+    tls: Annotated[bool, typer.Option("--tls", help="Use TLS. Each option below implies it.")] = False,
+    tls_ca: Annotated[
+        Path | None, typer.Option(metavar="PEM", help="The authority to trust, in place of the public ones.")
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="PEM", help="The client's certificate, for mutual TLS.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="PEM", help="Its private key.")] = None,
+    tls_server_name: Annotated[
+        str | None, typer.Option(metavar="HOST", help="The name in the server's certificate, if another.")
+    ] = None,
 ) -> None:
     """Ask a running server, and print one JSON line per text."""
     from xlnet_ernie.client import Client
@@ -31,7 +46,19 @@ def query(
 
     if not texts and sys.stdin.isatty():
         batch_size = 1  # Someone typing wants each answer at once.
-    with Client(target, name, timeout=timeout) as client:
+    with Client(
+        target,
+        name,
+        version=version,
+        label=label,
+        timeout=timeout,
+        retries=retries,
+        tls=tls,
+        tls_ca=tls_ca,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        tls_server_name=tls_server_name,
+    ) as client:
         done = 0
         inputs = client.signature(signature).inputs
         lists = [key for key, spec in inputs.items() if len(spec.shape or ()) == 2]

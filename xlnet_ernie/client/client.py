@@ -1,15 +1,16 @@
 """The gRPC client: one model on one server, ours or the stock one."""
 
-import ipaddress
 import random
 import re
 import time
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import grpc
 import numpy as np
 
+from xlnet_ernie.client.channels import credentials, open_channel
+from xlnet_ernie.client.pem import File
 from xlnet_ernie.client.protocol import (
     DEFAULT_MODEL,
     DEFAULT_SIGNATURE,
@@ -28,8 +29,22 @@ from xlnet_ernie.client.tensors import (
 from xlnet_ernie.errors import UserError, suggest
 
 FIRST_RETRY_SECONDS = 0.2
+LONGEST_RETRY_SECONDS = 5.0
 # A server that is stopping cancels the calls that it has not yet begun.
 _WORTH_RETRYING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+_UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED|not in peer certificate|verification check failed", re.I)
+
+
+class _Deadline(NamedTuple):
+    seconds: float
+    end: float
+
+    @classmethod
+    def after(cls, seconds: float) -> "_Deadline":
+        return cls(seconds, time.monotonic() + seconds)
+
+    def remaining(self) -> float:
+        return self.end - time.monotonic()
 
 
 class ServerError(UserError):
@@ -43,9 +58,12 @@ class ServerError(UserError):
 class Client:
     """Calls the model `name` at `target`, which is HOST:PORT. Threads may share one.
 
-    Without a name it asks for "default", the stock server's default; our server then names its model.
-    A call has `timeout` seconds in all, and within them is retried up to `retries` times while the server
-    is unreachable or full.
+    Without a name it asks for "default", the stock server's default; our server then names its only model.
+    Without a `version` or a `label` it gets the highest version. A call has `timeout` seconds in all, and
+    within them is retried up to `retries` times while the server is unreachable, full or stopping.
+
+    `tls` trusts the public authorities, and `tls_ca` those in a PEM file. `tls_cert` and `tls_key` are the
+    client's own, for mutual TLS. The server's certificate must name the host, or else `tls_server_name`.
     """
 
     def __init__(
@@ -53,21 +71,28 @@ class Client:
         target: str = "127.0.0.1:8500",
         name: str | None = None,
         *,
+        version: int | None = None,
+        label: str | None = None,
         timeout: float = 120.0,
         retries: int = 3,
+        tls: bool = False,
+        tls_ca: File | None = None,
+        tls_cert: File | None = None,
+        tls_key: File | None = None,
+        tls_server_name: str | None = None,
     ) -> None:
-        if not 0 < timeout < 1e9:
-            raise UserError(f"the timeout must be a positive number of seconds, not {timeout}")
-        self.target, self.name, self.timeout, self.retries = target, name, timeout, retries
+        if version is not None and label is not None:
+            raise UserError("give a version or a label, not both")
+        if version is not None and not 0 <= version < 2**63:
+            raise UserError(f"a version is a number from 0 to 2**63 - 1, not {version}")
+        if retries < 0:
+            raise UserError(f"retries must be 0 or more, not {retries}")
+        self.target, self.name, self.version, self.label = target, name, version, label
+        self.timeout, self.retries = _seconds(timeout), retries
         self._signatures: dict[str, Signature] = {}
-        options = {
-            "grpc.enable_http_proxy": int(not _is_local(_host(target))),
-            "grpc.max_receive_message_length": -1,
-            "grpc.initial_reconnect_backoff_ms": 100,
-            "grpc.max_reconnect_backoff_ms": 1000,
-            "grpc.use_local_subchannel_pool": 1,
-        }
-        self._channel = grpc.insecure_channel(f"dns:///{target}", list(options.items()))
+        self._secure = bool(tls or tls_ca or tls_cert or tls_key or tls_server_name)
+        trust = credentials(tls_ca, tls_cert, tls_key) if self._secure else None
+        self._channel = open_channel(target, trust, tls_server_name)
 
     def __enter__(self) -> Self:
         return self
@@ -80,85 +105,122 @@ class Client:
 
     def signatures(self) -> dict[str, Signature]:
         """Ask for the inputs and outputs of each signature of the version being served."""
-        request = message_class("GetModelMetadataRequest")(metadata_field=["signature_def"])
-        request.model_spec.name = self.name or DEFAULT_MODEL
+        return self._ask_signatures(_Deadline.after(self.timeout))
+
+    def signature(self, name: str = DEFAULT_SIGNATURE) -> Signature:
+        """One signature, asking the server only if it has not been seen."""
+        return self._signature(name, (), _Deadline.after(self.timeout))
+
+    def predict(
+        self,
+        inputs: Mapping[str, Any],
+        signature: str = DEFAULT_SIGNATURE,
+        *,
+        outputs: Sequence[str] = (),
+        timeout: float | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Run one batch, given as a list or array for each input. Strings come back as str.
+
+        `outputs` names those to send back, if not all. `timeout` replaces the client's for this call.
+        """
+        deadline = _Deadline.after(self.timeout if timeout is None else _seconds(timeout))
+        specs = self._signature(signature, inputs, deadline).inputs
+        request = message_class("PredictRequest")(model_spec=self._spec(self.name))
+        request.model_spec.signature_name = signature
+        request.output_filter.extend([outputs] if isinstance(outputs, str) else outputs)
+        for name, values in inputs.items():
+            if name not in specs:
+                raise UserError(f"signature {signature!r} has no input {name!r}. {suggest(name, specs)}")
+            write_tensor(request.inputs[name], _as_array(name, values, specs[name]))
+        tensors = self._call("Predict", request, deadline).outputs
+        return {name: decode_strings(read_tensor(tensors[name])) for name in sorted(tensors)}
+
+    def _spec(self, name: str | None) -> dict[str, Any]:
+        spec: dict[str, Any] = {"name": _valid_unicode(name or DEFAULT_MODEL)}
+        if self.version is not None:
+            spec["version"] = {"value": self.version}
+        if self.label is not None:
+            spec["version_label"] = _valid_unicode(self.label)
+        return spec
+
+    def _signature(self, name: str, inputs: Iterable[str], deadline: _Deadline) -> Signature:
+        known = self._signatures
+        if name not in known or not known[name].inputs.keys() >= set(inputs):  # A newer version may differ.
+            known = self._ask_signatures(deadline)
+        if name not in known:
+            raise UserError(f"model {self.name!r} has no signature {name!r}. {suggest(name, known)}")
+        return known[name]
+
+    def _ask_signatures(self, deadline: _Deadline) -> dict[str, Signature]:
+        request = message_class("GetModelMetadataRequest")(
+            model_spec=self._spec(self.name), metadata_field=["signature_def"]
+        )
         try:
-            reply = self._call("GetModelMetadata", request)
+            reply = self._call("GetModelMetadata", request, deadline)
         except ServerError as error:
             if self.name or not (served := _served_model(error.__cause__)):
                 raise
             request.model_spec.name = served
-            reply = self._call("GetModelMetadata", request)
+            reply = self._call("GetModelMetadata", request, deadline)
         packed = message_class("SignatureDefMap").FromString(reply.metadata["signature_def"].value)
         self.name = request.model_spec.name
         self._signatures = read_signatures(packed.signature_def)
         return self._signatures
 
-    def signature(self, name: str = DEFAULT_SIGNATURE) -> Signature:
-        """One signature, asking the server only if it has not been seen."""
-        known = self._signatures if name in self._signatures else self.signatures()
-        if name not in known:
-            raise UserError(f"model {self.name!r} has no signature {name!r}. {suggest(name, known)}")
-        return known[name]
-
-    def predict(self, inputs: Mapping[str, Any], signature: str = DEFAULT_SIGNATURE) -> dict[str, np.ndarray]:
-        """Run one batch, given as a list or array for each input. Strings come back as str."""
-        specs = self.signature(signature).inputs
-        if not specs.keys() >= inputs.keys():  # A newer version may have other inputs.
-            specs = self.signatures().get(signature, Signature({}, {})).inputs
-        request = message_class("PredictRequest")()
-        request.model_spec.name, request.model_spec.signature_name = self.name, signature
-        for name, values in inputs.items():
-            if name not in specs:
-                raise UserError(f"signature {signature!r} has no input {name!r}. {suggest(name, specs)}")
-            write_tensor(request.inputs[name], _as_array(name, values, specs[name]))
-        outputs = self._call("Predict", request).outputs
-        return {name: decode_strings(read_tensor(outputs[name])) for name in sorted(outputs)}
-
-    def _call(self, method: str, request: Any) -> Any:
+    def _call(self, method: str, request: Any, deadline: _Deadline) -> Any:
         send = self._channel.unary_unary(
             f"/{PREDICTION_SERVICE}/{method}",
             response_deserializer=message_class(f"{method}Response").FromString,
         )
         payload = request.SerializeToString()
-        deadline, attempt = time.monotonic() + self.timeout, 0
+        retries, backoff = self.retries, FIRST_RETRY_SECONDS
         while True:
             try:
-                return send(payload, timeout=deadline - time.monotonic())
+                return send(payload, timeout=deadline.remaining())
             except grpc.RpcError as error:
-                pause = FIRST_RETRY_SECONDS * 2**attempt * random.uniform(0.75, 1.25)
-                attempt += 1
-                may_retry = attempt <= self.retries and time.monotonic() + pause < deadline
-                if error.code() not in _WORTH_RETRYING or not may_retry:
-                    raise ServerError(self._explain(error, request.model_spec.name), error.code()) from error
+                pause = backoff * random.uniform(0.75, 1.25)
+                if not retries or pause >= deadline.remaining() or not _is_passing(error):
+                    message = self._explain(error, request.model_spec.name, deadline)
+                    raise ServerError(message, error.code()) from error
                 time.sleep(pause)
+                retries, backoff = retries - 1, min(2 * backoff, LONGEST_RETRY_SECONDS)
 
-    def _explain(self, error: Any, name: str) -> str:
+    def _explain(self, error: Any, name: str, deadline: _Deadline) -> str:
         code, details = error.code(), " ".join((error.details() or "").split())
+        if code == grpc.StatusCode.UNAVAILABLE and _UNTRUSTED.search(details):
+            return (
+                f"the certificate of {self.target} is not trusted. It must come from the authority "
+                f"that you gave, and name the host. ({details})"
+            )
         if code == grpc.StatusCode.UNAVAILABLE and re.search("failed to connect|resolv|DNS", details):
-            return f"cannot reach a gRPC server at {self.target}. Is it running, and is that its gRPC port?"
+            hint = "Does it use TLS, and accept your certificate?" if self._secure else "Does it need TLS?"
+            if re.search("refused|resolv|DNS", details):
+                hint = "Is it running?"
+            return f"cannot reach a gRPC server at {self.target}. {hint} Is that its gRPC port?"
         if code == grpc.StatusCode.DEADLINE_EXCEEDED:
-            return f"{self.target} gave no answer within {self.timeout:g} seconds"
+            return f"{self.target} gave no answer within {deadline.seconds:g} seconds"
         if code == grpc.StatusCode.NOT_FOUND and "Servable not found" in details:
             served = _served_model(error)
+            if served in (None, name) and (self.version is not None or self.label is not None):
+                wanted = f"version {self.version}" if self.label is None else f"the version {self.label!r}"
+                return f"{self.target} is not serving {wanted} of a model named {name!r}"
             hint = f"It serves {served!r}." if served else "Give the name that the model is served under."
             return f"{self.target} is not serving a model named {name!r}. {hint}"
         return f"{self.target} answered {code.name}: {details}"
 
 
-def _host(target: str) -> str:
-    match = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]+)):([0-9]{1,5})", target)
-    if not match or not 0 < int(match[3]) < 65536:
-        raise UserError(f"the target must be HOST:PORT, such as 127.0.0.1:8500, not {target!r}")
-    return match[1] or match[2]
+def _seconds(timeout: float) -> float:
+    if not 0 < timeout < 1e9:
+        raise UserError(f"the timeout must be a positive number of seconds, not {timeout}")
+    return timeout
 
 
-def _is_local(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host.lower().rstrip(".").rpartition(".")[2] == "localhost"
-    return address.is_loopback or address.is_unspecified
+def _valid_unicode(text: str) -> str:
+    return text.encode("utf-8", "replace").decode()
+
+
+def _is_passing(error: Any) -> bool:
+    return error.code() in _WORTH_RETRYING and not _UNTRUSTED.search(error.details() or "")
 
 
 def _served_model(error: Any) -> str | None:

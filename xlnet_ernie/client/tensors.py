@@ -56,13 +56,16 @@ def read_signatures(definitions: Mapping[str, Any]) -> dict[str, Signature]:
     }
 
 
-def write_tensor(tensor: Any, array: np.ndarray) -> None:
-    """Fill an empty TensorProto, using the repeated fields as the stock server does."""
+def write_tensor(tensor: Any, array: np.ndarray, as_content: bool = False) -> None:
+    """Fill an empty TensorProto, in the repeated fields or else in `tensor_content`."""
     tensor.dtype = _NUMBERS[array.dtype.name]
     tensor.tensor_shape.SetInParent()
     for size in array.shape:
         tensor.tensor_shape.dim.add(size=size)
     values = array.ravel()
+    if as_content:
+        tensor.tensor_content = _join_strings(values.tolist()) if array.dtype == object else values.tobytes()
+        return
     if array.dtype == np.float16:
         values = values.view(np.uint16)
     getattr(tensor, _TYPES[tensor.dtype][1]).extend(values.tolist())
@@ -124,6 +127,16 @@ def _read_content(content: bytes, dtype: np.dtype, count: int) -> np.ndarray:
     if len(content) != count * dtype.itemsize:
         raise UserError(f"tensor_content has {len(content):,} bytes, not {count * dtype.itemsize:,}")
     return np.frombuffer(content, dtype)
+
+
+def _join_strings(strings: list[bytes]) -> bytes:
+    lengths = bytearray()
+    for length in map(len, strings):
+        while length >= 0x80:
+            lengths.append(length & 0x7F | 0x80)
+            length >>= 7
+        lengths.append(length)
+    return b"".join([lengths, *strings])
 
 
 def _split_strings(content: bytes, count: int) -> list[bytes]:
