@@ -8,12 +8,15 @@ from grpc import StatusCode
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
-from tensorflow_serving.apis import classification_pb2, inference_pb2, regression_pb2
 from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataRequest, SignatureDefMap
 from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusRequest, ModelVersionStatus
 from tensorflow_serving.apis.model_service_pb2_grpc import ModelServiceStub
+from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
-from tests.server.toys import request
+from tests.server.test_rest import PREDICT, call
+from tests.server.toys import connect, request
+from xlnet_ernie.client import Client
+from xlnet_ernie.server import Options, Server
 from xlnet_ernie.server.model import Model
 
 
@@ -52,32 +55,17 @@ def test_an_empty_batch_gives_empty_outputs(stub):
     assert tf.make_ndarray(reply.outputs["score"]).shape == (0,)
 
 
-@pytest.mark.parametrize(
-    ("change", "code", "words"),
-    [
-        (lambda m: m.ClearField("model_spec"), "INVALID_ARGUMENT", "name"),
-        (lambda m: setattr(m.model_spec, "name", "other"), "NOT_FOUND", "Latest(other)"),
-        (lambda m: setattr(m.model_spec.version, "value", 0), "NOT_FOUND", "Specific(toy, 0)"),
-        (lambda m: setattr(m.model_spec.version, "value", 1), "NOT_FOUND", "Specific(toy, 1)"),
-        (lambda m: setattr(m.model_spec, "version_label", "stable"), "INVALID_ARGUMENT", "stable"),
-        (lambda m: setattr(m.model_spec, "signature_name", "nope"), "FAILED_PRECONDITION", "nope"),
-        (lambda m: setattr(m.model_spec, "name", "好" * 9000), "NOT_FOUND", "...TRUNCATED"),
-        (lambda m: m.inputs.clear(), "INVALID_ARGUMENT", "['text']"),
-        (lambda m: m.inputs["extra"].CopyFrom(m.inputs["text"]), "INVALID_ARGUMENT", "extra"),
-        (lambda m: m.output_filter.append("nope"), "INVALID_ARGUMENT", "nope"),
-        (lambda m: m.output_filter.extend(["score", "score"]), "INVALID_ARGUMENT", "twice"),
-        (lambda m: m.inputs["text"].CopyFrom(tf.make_tensor_proto([1])), "INVALID_ARGUMENT", "string"),
-        (lambda m: m.inputs["text"].CopyFrom(tf.make_tensor_proto("a")), "INVALID_ARGUMENT", "shape"),
-        (lambda m: setattr(m.inputs["text"], "dtype", 0), "INVALID_ARGUMENT", "type"),
-        (lambda m: setattr(m.inputs["text"], "tensor_content", b"\x09a"), "INVALID_ARGUMENT", "content"),
-    ],
-)
-def test_a_bad_predict_gets_the_stock_code(stub, change, code, words):
-    message = request(text=["a"])
-    change(message)
-    actual, details = refusal(stub.Predict, message)
-    assert actual.name == code
-    assert words in details
+def test_replies_in_tensor_content_are_what_tensorflow_writes(toys):
+    texts = ["A" * 200, "", "好"]
+    server = Server(toys, rest_port=0, options=Options(tensor_content=True))
+    with server, connect(server.port) as channel, Client(f"127.0.0.1:{server.port}") as client:
+        outputs = PredictionServiceStub(channel).Predict(request(text=texts)).outputs
+        assert client.predict({"text": texts})["label"].tolist() == ["a" * 200, "", "好"]
+        assert call(server, PREDICT, {"inputs": ["a"]})[1]["outputs"] == {"label": ["a"], "score": [2]}
+    assert (outputs["score"].float_val, outputs["label"].string_val) == ([], [])
+    assert tf.make_ndarray(outputs["score"]).tolist() == [400, 0, 6]
+    parsed = tf.io.parse_tensor(outputs["label"].SerializeToString(), tf.string)
+    assert parsed.numpy().tolist() == [b"a" * 200, b"", "好".encode()]
 
 
 def test_the_default_limits_admit_what_they_promise(stub):
@@ -128,12 +116,6 @@ def test_metadata_lists_the_signatures(stub):
     assert set(signatures.signature_def["choose"].inputs) == {"text", "choices"}
 
 
-@pytest.mark.parametrize("fields", [[], ["other"], ["signature_def", "other"]])
-def test_metadata_needs_its_field(stub, fields):
-    message = GetModelMetadataRequest(model_spec={"name": "toy"}, metadata_field=fields)
-    assert refusal(stub.GetModelMetadata, message)[0] == StatusCode.INVALID_ARGUMENT
-
-
 def test_status_ignores_labels_but_not_names_or_versions(channel):
     status = ModelServiceStub(channel).GetModelStatus
     reply = status(GetModelStatusRequest(model_spec={"name": "toy", "version_label": "any"}))
@@ -142,18 +124,7 @@ def test_status_ignores_labels_but_not_names_or_versions(channel):
         assert refusal(status, GetModelStatusRequest(model_spec=spec))[0] == StatusCode.NOT_FOUND
 
 
-def test_the_example_methods_point_to_predict(stub):
-    for method, message in [
-        (stub.Classify, classification_pb2.ClassificationRequest()),
-        (stub.Regress, regression_pb2.RegressionRequest()),
-        (stub.MultiInference, inference_pb2.MultiInferenceRequest()),
-    ]:
-        code, details = refusal(method, message)
-        assert code == StatusCode.UNIMPLEMENTED
-        assert "Use Predict" in details
-
-
-@pytest.mark.parametrize("service", ["", "ModelService", "tensorflow.serving.PredictionService"])
+@pytest.mark.parametrize("service", ["", "toy", "ModelService", "tensorflow.serving.PredictionService"])
 def test_health(channel, service):
     reply = HealthStub(channel).Check(HealthCheckRequest(service=service))
     assert reply.status == HealthCheckResponse.SERVING

@@ -1,11 +1,16 @@
 import gzip
 import json
 import math
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from http.client import HTTPConnection
+from types import SimpleNamespace
 
 import pytest
 
-from xlnet_ernie.server import Limits, Server
+from tests.server.toys import wait_until
+from xlnet_ernie.server import Limits, Options, Server
 
 PREDICT = "/v1/models/toy:predict"
 
@@ -80,10 +85,10 @@ def test_a_bad_body_is_a_400_that_says_why(server, body, words):
 @pytest.mark.parametrize(
     ("path", "body", "expected"),
     [
-        ("/v1/models/other:predict", {"inputs": ["a"]}, 404),
-        ("/v1/models/toy/versions/1:predict", {"inputs": ["a"]}, 404),
-        ("/v1/models/toy/labels/stable:predict", {"inputs": ["a"]}, 400),
-        ("/v1/models/toy:classify", {}, 501),
+        ("/v1/models/toy/versions/9223372036854775807", None, 404),
+        ("/v1/models/toy/versions/9223372036854775808", None, 400),
+        ("/v1/models/a%0Ab", None, 404),
+        ("/", None, 404),
         ("/v1/models/%ff/metadata", None, 404),
         ("/v1/models", None, 400),
         (PREDICT, None, 400),
@@ -110,3 +115,56 @@ def test_the_byte_limit_applies_to_the_unzipped_body(toys):
         assert call(server, PREDICT, large)[0] == 413
         assert call(server, PREDICT, gzip.compress(large), zipped)[0] == 413
         assert call(server, PREDICT, gzip.compress(small), zipped)[1]["outputs"]["score"] == [20.0]
+
+
+def test_a_body_that_is_not_gzip_as_it_says_is_a_400(server):
+    assert call(server, PREDICT, b"plain" * 9, {"Content-Encoding": "gzip"})[0] == 400
+
+
+def begin(server, body, sent):
+    """A connection on which the server has accepted a request, and only `sent` bytes of its body."""
+    connection = socket.create_connection(("127.0.0.1", server.rest_port), timeout=120)
+    head = (
+        f"POST {PREDICT} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\nExpect: 100-continue\r\n\r\n"
+    )
+    connection.sendall(head.encode())
+    assert b"100 Continue" in connection.recv(100)
+    connection.sendall(body[:sent])
+    return connection
+
+
+def test_bodies_that_are_still_arriving_are_bounded_in_bytes(toys):
+    body = json.dumps({"inputs": ["a" * 984]}).encode()
+    with Server(toys, rest_port=0, limits=Limits(request_bytes=len(body))) as server:
+        with ExitStack() as stalled:
+            for _ in range(8):
+                stalled.enter_context(begin(server, body, -1))
+            wait_until(lambda: call(server, PREDICT, body)[0] == 503)
+        wait_until(lambda: call(server, PREDICT, body)[0] == 200)
+
+
+def test_stopping_waits_for_a_body_that_is_still_arriving_and_health_says_so(toys):
+    body = b'{"inputs": ["abc"]}'
+    server = Server(toys, rest_port=0, options=Options(health_port=0)).__enter__()
+    probe = SimpleNamespace(rest_port=server.health_port)
+    assert call(probe, "/health/ready") == call(server, "/health/ready") == (200, {"status": "SERVING"})
+    assert call(probe, "/v1/models/toy")[0] == call(probe, PREDICT, body)[0] == 404
+    with begin(server, body, 5) as connection, ThreadPoolExecutor() as pool:
+        stopping = pool.submit(server.__exit__)
+        wait_until(lambda: call(probe, "/health/ready")[0] == 503)
+        assert call(probe, "/health/live")[0] == 200
+        connection.sendall(body[5:])
+        assert connection.makefile("rb").read().endswith(b'"score": [6.0]}}')
+        stopping.result()
+
+
+def test_web_pages_are_let_in_only_when_asked(server, toys):
+    def ask(running, method):
+        with closing(HTTPConnection("127.0.0.1", running.rest_port, timeout=120)) as connection:
+            connection.request(method, PREDICT, b"{}", {"Origin": "http://localhost"})
+            reply = connection.getresponse()
+            return reply.status, reply.getheader("Access-Control-Allow-Origin")
+
+    assert ask(server, "OPTIONS") == ask(server, "POST") == (400, None)
+    with Server(toys, rest_port=0, options=Options(cors=True)) as open_to_all:
+        assert (ask(open_to_all, "OPTIONS"), ask(open_to_all, "POST")) == ((200, "*"), (400, "*"))

@@ -11,7 +11,7 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 from tests.server.test_rest import PREDICT, call
 from tests.server.toys import PATIENCE, connect, held_model, request, wait_until
 from xlnet_ernie.errors import FileError, UserError
-from xlnet_ernie.server import Limits, Server
+from xlnet_ernie.server import Limits, Options, Server
 
 
 @pytest.mark.parametrize(
@@ -43,6 +43,17 @@ def test_a_port_in_use_is_never_shared(toys, option):
         setattr(late, option, port)  # As if it had been taken while the model was loading.
         with pytest.raises(UserError, match="in use"), late:
             pass
+
+
+def test_a_unix_socket_replaces_port_0_and_is_never_taken_over(toys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # A socket's path must be short.
+    options = Options(grpc_socket="grpc.sock", grpc_arguments={"grpc.max_receive_message_length": 500})
+    with Server(toys, options=options) as server, grpc.insecure_channel("unix:grpc.sock") as channel:
+        with pytest.raises(FileError, match="in use"):
+            Server(toys, options=options)
+        predict = PredictionServiceStub(channel).Predict
+        assert (server.port, predict(request(text=["a"])).outputs["score"].float_val) == (0, [2])
+        assert predict.future(request(text=["a" * 500])).code() == StatusCode.RESOURCE_EXHAUSTED
 
 
 def test_a_request_over_the_byte_limit_is_refused(toys):

@@ -9,19 +9,25 @@ import numpy as np
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
+from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusRequest, ModelVersionStatus
+from tensorflow_serving.apis.model_service_pb2_grpc import ModelServiceStub
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
-from tests.server.toys import connect, request, wait_until, write_warmup
-from xlnet_ernie.errors import FileError
-from xlnet_ernie.server import Server
+from tests.server.toys import connect, held_model, request, wait_until, write_warmup
+from xlnet_ernie.errors import UserError
+from xlnet_ernie.server import Options, Server
+from xlnet_ernie.server.loading import Loader
+from xlnet_ernie.server.metrics import Metrics
+from xlnet_ernie.server.model import Model
+from xlnet_ernie.server.model_config import ModelConfig
 from xlnet_ernie.server.versions import Versions
 
 WEIGHTS = "variables/variables.data-00000-of-00001"
 
 
-def loaded(folder):
-    versions = Versions("toy", folder)
-    versions.load_first()
+def loaded(folder, options=None, **policy):
+    versions = Versions(ModelConfig("toy", folder, **policy), Loader(options or Options(), Metrics()))
+    versions.load_now()
     return versions
 
 
@@ -35,11 +41,17 @@ def cut_short(path):
     path.write_bytes(path.read_bytes()[:10])
 
 
+def blank(path):
+    path.write_bytes(bytes(path.stat().st_size))
+
+
 DAMAGE = {
     "no graph": lambda version: (version / "saved_model.pb").unlink(),
     "short graph": lambda version: cut_short(version / "saved_model.pb"),
     "no index": lambda version: (version / "variables/variables.index").unlink(),
     "short weights": lambda version: cut_short(version / WEIGHTS),
+    "no variables": lambda version: shutil.rmtree(version / "variables"),
+    "unwritten weights": lambda version: blank(version / WEIGHTS),
     "short warm-up": lambda version: cut_short(write_warmup(version, [request(text=["a"])])),
     "failing warm-up": lambda version: write_warmup(version, [request("parse", text=["a"])]),
     "long warm-up": lambda version: write_warmup(version, [request(text=["a"])] * 1001),
@@ -53,9 +65,35 @@ def test_versions_are_numbers_and_other_names_are_skipped(folder):
     assert loaded(folder).current.version == 10
 
 
-def test_the_warm_up_file_is_replayed_once_before_serving(folder):
+@pytest.mark.parametrize("repeats", [0, 1, 2])
+def test_the_warm_up_file_is_replayed_before_serving(folder, repeats):
     write_warmup(folder / "1", [request("count", ids=[[1]])] * 3)
-    assert loaded(folder).current.run("count", {"ids": np.ones((1, 1), np.int32)})["calls"] == 4
+    model = loaded(folder, Options(warmup_repeats=repeats)).current
+    assert model.run("count", {"ids": np.ones((1, 1), np.int32)})["calls"] == 3 * repeats + 1
+
+
+def test_the_latest_two_are_the_highest_two_that_work_and_one_leaves_only_for_its_successor(folder, toys):
+    shutil.copytree(toys / "2", folder / "2")
+    cut_short(shutil.copytree(toys / "2", folder / "3") / WEIGHTS)
+    versions = loaded(folder, latest=2)
+    assert sorted(versions.loaded) == [1, 2]
+    shutil.copytree(toys / "2", folder / "4")
+    versions.refresh()
+    assert sorted(versions.loaded) == [1, 2]
+    versions.refresh()
+    assert sorted(versions.loaded) == [2, 4]
+
+
+@pytest.mark.parametrize(("specific", "served"), [(None, [0, 1, 2]), (frozenset({0, 1}), [0, 1])])
+def test_all_or_specific_versions_come_and_go_with_their_folders(folder, toys, specific, served):
+    versions = loaded(folder, latest=None, specific=specific)
+    for name in "02":
+        shutil.copytree(toys / "2", folder / name)
+    settle(versions)
+    assert sorted(versions.loaded) == served
+    shutil.rmtree(folder / "1")
+    settle(versions)
+    assert sorted(versions.loaded) == [number for number in served if number != 1]
 
 
 def test_damaged_versions_are_refused_until_repaired(folder, toys):
@@ -84,7 +122,7 @@ def test_a_start_falls_back_to_a_version_that_works(folder, toys):
     cut_short(shutil.copytree(toys / "2", folder / "2") / WEIGHTS)
     assert loaded(folder).current.version == 1
     shutil.rmtree(folder / "1")
-    with pytest.raises(FileError, match=r"no version can be served .version 2: [^\n]+$"):
+    with pytest.raises(UserError, match=r"no version can be served .version 2: [^\n]+$"):
         loaded(folder)
 
 
@@ -129,6 +167,37 @@ def test_a_swap_under_load_fails_and_crosses_no_request(folder, toys):
             done.set()
         for caller in callers:
             caller.result()
+
+
+def test_a_swapped_version_finishes_its_requests_and_is_then_freed_unasked(folder, toys, monkeypatch):
+    graphs, init = [], Model.__init__
+
+    def recorded(self, *arguments):
+        init(self, *arguments)
+        graphs.append(weakref.ref(self._session.graph))
+
+    monkeypatch.setattr(Model, "__init__", recorded)
+    with Server(folder, poll_seconds=0.05) as server, connect(server.port) as channel:
+
+        def states():
+            reply = ModelServiceStub(channel).GetModelStatus(
+                GetModelStatusRequest(model_spec={"name": "toy"})
+            )
+            return [ModelVersionStatus.State.Name(each.state) for each in reply.model_version_status]
+
+        predict = PredictionServiceStub(channel).Predict
+        gc.disable()  # A quiet server may not collect by itself for hours.
+        try:
+            with held_model(monkeypatch) as (arrived, _):
+                good, bad = predict.future(request(text=["a"])), predict.future(request("parse", text=["a"]))
+                wait_until(lambda: len(arrived) == 2)
+                shutil.copytree(toys / "2", folder / "2")
+                wait_until(lambda: states() == ["AVAILABLE", "UNLOADING"])
+            assert (good.result().model_spec.version.value, bad.code().name) == (1, "INVALID_ARGUMENT")
+            wait_until(lambda: graphs[0]() is None)
+        finally:
+            gc.enable()
+        assert (states(), graphs[1]() is None) == (["AVAILABLE", "END"], False)
 
 
 def test_health_follows_the_model(folder):

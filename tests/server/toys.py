@@ -7,6 +7,9 @@ from contextlib import contextmanager
 import grpc
 import tensorflow as tf
 import tensorflow_text
+from google.protobuf import text_format
+from tensorflow_serving.apis.model_management_pb2 import ReloadConfigRequest
+from tensorflow_serving.apis.model_service_pb2_grpc import ModelServiceStub
 from tensorflow_serving.apis.predict_pb2 import PredictRequest
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
@@ -63,6 +66,24 @@ def write_warmup(version, requests):
 
 def connect(port):
     return grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
+
+
+def listed(name, folder, more=""):
+    """One model of a config file."""
+    return f'config {{ name: "{name}" base_path: "{folder}" model_platform: "tensorflow" {more} }}'
+
+
+def model_list(*models):
+    return "model_config_list {\n" + "\n".join(models) + "\n}\n"
+
+
+def reload(channel, text):
+    """The finished call."""
+    message = ReloadConfigRequest()
+    text_format.Parse(text, message.config)
+    reply = ModelServiceStub(channel).HandleReloadConfigRequest.future(message, timeout=PATIENCE)
+    reply.exception()
+    return reply
 
 
 def wait_until(condition):

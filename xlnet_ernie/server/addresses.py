@@ -2,12 +2,26 @@
 
 import errno
 import socket
+from pathlib import Path
 
-from xlnet_ernie.errors import UserError
+from xlnet_ernie.errors import FileError, UserError
 
 
 def address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def check_socket_path(path: str) -> None:
+    """gRPC deletes a UNIX socket that is in its way, even one that another server listens on."""
+    if not Path(path).parent.is_dir():
+        raise FileError(path, "the folder for this socket does not exist")
+    if Path(path).exists() and not Path(path).is_socket():
+        raise FileError(path, "exists, and is not a socket")
+    if Path(path).exists():
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(1)
+            if probe.connect_ex(path) != errno.ECONNREFUSED:
+                raise FileError(path, "the socket is in use")
 
 
 def listen(host: str, port: int) -> socket.socket:

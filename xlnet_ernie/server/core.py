@@ -1,38 +1,74 @@
 """What the gRPC and REST APIs share: finding a model, describing it and running it."""
 
-from collections.abc import Mapping, Sequence
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any
 
 from grpc import StatusCode
 from tensorflow_serving.apis.get_model_metadata_pb2 import SignatureDefMap
 from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
 
+from xlnet_ernie.server.batching import Arrays, Batching
+from xlnet_ernie.server.catalog import Catalog
 from xlnet_ernie.server.limits import Limits
-from xlnet_ernie.server.model import Arrays, Model
-from xlnet_ernie.server.status import Refusal, invalid
+from xlnet_ernie.server.metrics import Metrics
+from xlnet_ernie.server.model import Model
+from xlnet_ernie.server.model_config import read_config
+from xlnet_ernie.server.options import Options
+from xlnet_ernie.server.status import Refusal, as_refusal, invalid
 from xlnet_ernie.server.versions import Versions
 from xlnet_ernie.server.work import WorkQueue
+
+log = logging.getLogger(__name__)
 
 
 class Core:
     """Each `spec` below is a ModelSpec message."""
 
-    def __init__(self, models: Mapping[str, Versions], limits: Limits) -> None:
-        self.models, self.limits = models, limits
-        self.queue = WorkQueue(limits)
+    def __init__(
+        self, catalog: Catalog, metrics: Metrics, limits: Limits, batching: Batching, options: Options
+    ) -> None:
+        self.catalog, self.metrics, self.limits, self.options = catalog, metrics, limits, options
+        self.stopping = False
+        self.queue = WorkQueue(limits, batching, metrics.batch)
+        metrics.depth.set_function(lambda: self.queue.depth)
+        metrics.served = lambda: [(name, n) for name, each in catalog.models.items() for n in each.loaded]
 
     @property
     def ready(self) -> bool:
-        return all(versions.current for versions in self.models.values())
+        return self.catalog.ready and not self.stopping
 
     def model(self, spec: Any) -> Model:
-        model = self._versions(spec).current
+        versions = _versions(spec, self.catalog.models)
+        number = spec.version.value if spec.HasField("version") else None
         if spec.HasField("version_label"):
-            raise invalid(f"Unrecognized servable version label: {spec.version_label}")
-        if model is None or (spec.HasField("version") and spec.version.value != model.version):
-            raise _not_found(spec)
+            if spec.version_label not in versions.config.labels:
+                raise invalid(f"Unrecognized servable version label: {spec.version_label}")
+            number = versions.config.labels[spec.version_label]
+        model = versions.current if number is None else versions.loaded.get(number)
+        if model is None:
+            raise _not_found(spec.name, number)
         return model
+
+    @contextmanager
+    def counted(self, spec: Any, entrypoint: str) -> Iterator[None]:
+        """Record a predict request's outcome. Names that are not served share the empty one."""
+        name = spec.name if spec.name in self.catalog.models else ""
+        started, code = time.monotonic(), StatusCode.CANCELLED
+        try:
+            yield
+            code = StatusCode.OK
+        except Exception as error:
+            refusal = as_refusal(error)
+            code = refusal.code
+            if refusal is error:
+                raise
+            raise refusal from None
+        finally:
+            self.metrics.request(name, entrypoint, code, time.monotonic() - started)
 
     def predict(
         self,
@@ -56,23 +92,32 @@ class Core:
     def status(self, spec: Any) -> Any:
         """Every version seen, highest first, or the one asked for. Stock ignores labels here too."""
         reply = GetModelStatusResponse()
-        for number, status in sorted(self._versions(spec).statuses.items(), reverse=True):
-            if not spec.HasField("version") or spec.version.value == number:
+        wanted = spec.version.value if spec.HasField("version") else None
+        versions = _versions(spec, self.catalog.removed | self.catalog.models)
+        for number, status in sorted(versions.statuses.items(), reverse=True):
+            if wanted in (None, number):
                 error = {"error_code": status.code.value[0], "error_message": status.message}
                 reply.model_version_status.add(version=number, state=status.state, status=error)
         if not reply.model_version_status:
-            raise _not_found(spec)
+            raise _not_found(spec.name, wanted)
         return reply
 
-    def _versions(self, spec: Any) -> Versions:
-        if not spec.name:
-            raise invalid("Missing ModelSpec name")
-        if spec.name not in self.models:
-            raise _not_found(spec)
-        return self.models[spec.name]
+    def reload(self, config: Any) -> None:
+        """Replace the list of models with that of a ModelServerConfig."""
+        if not self.options.allow_reload:
+            raise Refusal(StatusCode.UNIMPLEMENTED, "reloading is off. `serve --allow-reload` turns it on.")
+        self.catalog.apply(read_config(config))
+        log.info("Applied a reload request. The models are %s", list(self.catalog.models))
 
 
-def _not_found(spec: Any) -> Refusal:
-    has_version = spec.HasField("version")
-    wanted = f"Specific({spec.name}, {spec.version.value})" if has_version else f"Latest({spec.name})"
+def _versions(spec: Any, models: Mapping[str, Versions]) -> Versions:
+    if not spec.name:
+        raise invalid("Missing ModelSpec name")
+    if spec.name not in models:
+        raise _not_found(spec.name, spec.version.value if spec.HasField("version") else None)
+    return models[spec.name]
+
+
+def _not_found(name: str, version: int | None) -> Refusal:
+    wanted = f"Latest({name})" if version is None else f"Specific({name}, {version})"
     return Refusal(StatusCode.NOT_FOUND, f"Servable not found for request: {wanted}")

@@ -1,11 +1,22 @@
 """A model's folder on disk: its numbered versions, and whether one has changed."""
 
+import os
 import re
 from pathlib import Path
 
-from xlnet_ernie.errors import FileError
+from xlnet_ernie.errors import FileError, UserError
 
 Stamp = frozenset[tuple[Path, int, int]]
+
+
+def local_path(given: str | os.PathLike[str]) -> Path:
+    """The stock server also reads gs://, s3:// and hdfs://. This one contacts no such store."""
+    text = os.fspath(given).removeprefix("file://")
+    if re.match(r"[a-z][a-z0-9+.-]+://", text, re.IGNORECASE):
+        raise UserError(f"{text} is not a local path. Mount it, or copy it to this machine.")
+    if "\0" in text:
+        raise UserError(f"{text!r} is not a path")
+    return Path(text)
 
 
 def find_versions(folder: Path) -> dict[int, Path]:

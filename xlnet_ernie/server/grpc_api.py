@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from tensorflow_serving.apis import (
     model_service_pb2,
@@ -16,6 +16,7 @@ from tensorflow_serving.apis import (
     prediction_service_pb2_grpc,
 )
 from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataResponse
+from tensorflow_serving.apis.model_management_pb2 import ReloadConfigResponse
 from tensorflow_serving.apis.predict_pb2 import PredictResponse
 
 from xlnet_ernie.client.protocol import SERVED_MODEL_KEY
@@ -23,17 +24,17 @@ from xlnet_ernie.client.tensors import write_tensor
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.server.addresses import address
 from xlnet_ernie.server.core import Core
+from xlnet_ernie.server.health import GrpcHealth
 from xlnet_ernie.server.inputs import read_inputs
 from xlnet_ernie.server.model import signature_name
-from xlnet_ernie.server.status import Refusal, as_refusal, invalid, unimplemented
+from xlnet_ernie.server.status import as_refusal, invalid, unimplemented
+from xlnet_ernie.server.tls import Tls
 
 # Reflection finds a service only once its descriptor is imported, which the stubs do not do.
 SERVICES = (
     prediction_service_pb2.DESCRIPTOR.services_by_name["PredictionService"].full_name,
     model_service_pb2.DESCRIPTOR.services_by_name["ModelService"].full_name,
 )
-# The whole server, the full names, and the bare names that the stock server reports.
-HEALTH_NAMES = ("", *SERVICES, "PredictionService", "ModelService")
 # Threads beyond those that wait for the model, so that a full server still answers health and refuses.
 SPARE_THREADS = 32
 # grpcio reports "no deadline" as a huge number of seconds.
@@ -47,14 +48,14 @@ def _with_status(method: Method) -> Method:
     def answer(self: "Services", request: Any, context: Any) -> Any:
         try:
             return method(self, request, context)
-        except CancelledError:
-            refusal = Refusal(grpc.StatusCode.CANCELLED, "the call was cancelled")
         except Exception as error:
             refusal = as_refusal(error)
-        names = list(self.core.models)
-        if refusal.code == grpc.StatusCode.NOT_FOUND and len(names) == 1 and self.core.ready:
+            code, message = refusal.code, str(refusal)
+            del refusal  # Its traceback holds this frame, and that cycle would keep the request in memory.
+        names = list(self.core.catalog.models)
+        if code == grpc.StatusCode.NOT_FOUND and len(names) == 1 and self.core.ready:
             context.set_trailing_metadata([(SERVED_MODEL_KEY, names[0].encode())])
-        return context.abort(refusal.code, str(refusal))
+        return context.abort(code, message)
 
     return answer
 
@@ -67,6 +68,10 @@ class Services(
 
     @_with_status
     def Predict(self, request: Any, context: Any) -> Any:
+        with self.core.counted(request.model_spec, "GRPC"):
+            return self._predict(request, context)
+
+    def _predict(self, request: Any, context: Any) -> Any:
         model, signature = self.core.model(request.model_spec), signature_name(request.model_spec)
         inputs = read_inputs(request, model, signature, self.core.limits)
         timeout = context.time_remaining()
@@ -78,7 +83,7 @@ class Services(
         reply = PredictResponse(model_spec={"name": request.model_spec.name, "signature_name": signature})
         reply.model_spec.version.value = model.version
         for name, array in future.result().items():
-            write_tensor(reply.outputs[name], array)
+            write_tensor(reply.outputs[name], array, self.core.options.tensor_content)
         return reply
 
     @_with_status
@@ -109,42 +114,46 @@ class Services(
 
     @_with_status
     def HandleReloadConfigRequest(self, request: Any, context: Any) -> Any:
-        raise Refusal(grpc.StatusCode.UNIMPLEMENTED, "this server's models cannot be changed over gRPC")
+        self.core.reload(request.config)
+        return ReloadConfigResponse(status={"error_code": "OK"})
 
 
 class GrpcApi:
-    """Listens from the moment it is made."""
+    """Listens from the moment it is made. With a UNIX socket, port 0 means no TCP port, as in stock."""
 
-    def __init__(self, core: Core, host: str, port: int) -> None:
-        limits = core.limits
+    def __init__(self, core: Core, host: str, port: int, tls: Tls | None) -> None:
+        limits, unix_socket = core.limits, core.options.grpc_socket
         self._threads = ThreadPoolExecutor(limits.workers + limits.waiting + SPARE_THREADS, "grpc")
         options = {
             "grpc.so_reuseport": 0,  # With it, two servers would silently share one port.
             "grpc.max_receive_message_length": limits.request_bytes,
+            **core.options.grpc_arguments,
         }
         self._server = grpc.server(self._threads, options=list(options.items()))
-        self._health, self._ready = health.HealthServicer(), False
+        self._health = GrpcHealth(core, SERVICES)
+        core.catalog.on_change = self._health.update
         services = Services(core)
         prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(services, self._server)
         model_service_pb2_grpc.add_ModelServiceServicer_to_server(services, self._server)
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health.servicer, self._server)
         names = (*SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(names, self._server)
-        try:
-            self.port: int = self._server.add_insecure_port(address(host, port))
-        except RuntimeError:
-            raise UserError(f"cannot listen on {address(host, port)}. Is the port in use?") from None
-        self.set_ready(True)
+        self.port = self._listen(address(host, port), tls) if port or not unix_socket else 0
+        if unix_socket:
+            self._listen(f"unix:{unix_socket}", tls)
         self._server.start()
-
-    def set_ready(self, ready: bool) -> None:
-        if ready != self._ready:
-            self._ready, reply = ready, health_pb2.HealthCheckResponse
-            for name in HEALTH_NAMES:
-                self._health.set(name, reply.SERVING if ready else reply.NOT_SERVING)
 
     def stop(self, grace: float) -> threading.Event:
         """Refuse new calls, and cut open ones after `grace` seconds. The event is set when none is left."""
-        self._health.enter_graceful_shutdown()
+        self._health.servicer.enter_graceful_shutdown()
         stopped: threading.Event = self._server.stop(grace)
         return stopped
+
+    def _listen(self, where: str, tls: Tls | None) -> int:
+        try:
+            if tls:
+                return int(self._server.add_secure_port(where, tls.grpc_credentials()))
+            return int(self._server.add_insecure_port(where))
+        except RuntimeError:
+            hint = " gRPC also needs an RSA or ECDSA P-256 key." if tls else ""
+            raise UserError(f"cannot listen on {where}. Is the port in use?{hint}") from None

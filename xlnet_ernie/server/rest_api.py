@@ -1,25 +1,31 @@
-"""REST predict, status and metadata on aiohttp, in a thread of their own."""
+"""REST predict, status and metadata, with health and metrics beside them."""
 
 import asyncio
 import json
-import logging
 import re
-import socket
-import threading
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import AsyncExitStack
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
 from google.protobuf.json_format import MessageToDict
 from grpc import StatusCode
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 
+from xlnet_ernie.server.batching import Arrays
 from xlnet_ernie.server.core import Core
+from xlnet_ernie.server.health import HEALTH_PATHS, answer_health
+from xlnet_ernie.server.metrics import CONTENT_TYPE
 from xlnet_ernie.server.rest_json import read_call, write_reply
-from xlnet_ernie.server.status import as_refusal, invalid, unimplemented
+from xlnet_ernie.server.status import Refusal, as_refusal, invalid, unimplemented
+from xlnet_ernie.server.work import LARGEST_REQUESTS_HELD
 
+T = TypeVar("T")
 _PATH = re.compile(
-    r"/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]{1,18})|/labels/(?P<label>[^/:]+))?"
+    r"/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]{1,19})|/labels/(?P<label>[^/:]+))?"
     r"(?P<action>/metadata|:predict|:classify|:regress|)"
 )
 _HTTP_CODES = {
@@ -37,50 +43,52 @@ _HTTP_CODES = {
     StatusCode.UNAVAILABLE: 503,
     StatusCode.DEADLINE_EXCEEDED: 504,
 }
-# aiohttp logs a malformed request by quoting it, and users' text stays out of the logs.
-_SILENT = logging.Logger(__name__, logging.CRITICAL + 1)
+_CORS = {
+    "Access-Control-Allow-Origin": "*",
+    "Access-Control-Allow-Methods": "POST, GET",
+    "Access-Control-Allow-Headers": "Content-Type",
+}
+# Up to these sizes, reading or writing JSON costs less than handing the work to another thread.
+SMALL_BODY_BYTES = 16 * 1024
+SMALL_REPLY_VALUES = 256
+# The timer here should fire before the queue's own, as only this one tells waiting from running.
+QUEUE_MARGIN_SECONDS = 0.1
+
+
+class _TooLarge(Refusal):
+    """The only RESOURCE_EXHAUSTED that is not a 429, since trying again cannot help."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(StatusCode.RESOURCE_EXHAUSTED, f"the body is over the limit of {limit:,} bytes")
 
 
 class RestApi:
-    """Answers on `listener` from the moment it is made."""
+    """For one event loop."""
 
-    def __init__(self, core: Core, listener: socket.socket, grace: float) -> None:
+    def __init__(self, core: Core) -> None:
         self._core = core
-        self.port: int = listener.getsockname()[1]
-        app = web.Application(client_max_size=core.limits.request_bytes)
-        app.router.add_route("*", "/{path:.*}", self._answer)
-        self._runner = web.AppRunner(
-            app, access_log=None, logger=_SILENT, handler_cancellation=True, shutdown_timeout=grace
-        )
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="rest", daemon=True)
-        self._thread.start()
-        asyncio.run_coroutine_threadsafe(self._start(listener), self._loop).result()
+        self._held = self._held_bytes = 0  # of predict requests that are not yet answered
 
-    def stop(self) -> None:
-        """Refuse new requests, and return when the open ones are answered or the grace has run out."""
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-    async def _start(self, listener: socket.socket) -> None:
-        await self._runner.setup()
-        await web.SockSite(self._runner, listener, backlog=1024).start()
-
-    async def _answer(self, request: web.Request) -> web.Response:
+    async def answer(self, request: web.BaseRequest) -> web.Response:
+        options = self._core.options
+        if request.path in HEALTH_PATHS:
+            return await answer_health(self._core, request)
+        if request.path == options.metrics_path and request.method == "GET":
+            text = await asyncio.to_thread(self._core.metrics.text)
+            return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
+        headers = _CORS if options.cors else None
         try:
-            return web.json_response(text=await self._route(request))
-        except web.HTTPRequestEntityTooLarge:
-            status, message = 413, f"the body is over the limit of {self._core.limits.request_bytes:,} bytes"
-        except (web.RequestPayloadError, ConnectionError):
-            status, message = 400, "the body is cut short, or is not encoded as its headers say"
+            is_preflight = options.cors and request.method == "OPTIONS" and "Origin" in request.headers
+            return web.json_response(
+                text="{}" if is_preflight else await self._route(request), headers=headers
+            )
         except Exception as error:
-            refusal = as_refusal(error)
-            status, message = _HTTP_CODES.get(refusal.code, 500), str(refusal)
-        return web.json_response({"error": message}, status=status)
+            status, message = _failure(as_refusal(error))
+        return web.json_response({"error": message}, status=status, headers=headers)
 
-    async def _route(self, request: web.Request) -> str:
+    async def _route(self, request: web.BaseRequest) -> str:
+        if not request.path.startswith("/v1/"):
+            raise Refusal(StatusCode.NOT_FOUND, "Nothing is here. Models are under /v1/models/NAME.")
         path = _PATH.fullmatch(request.rel_url.raw_path)
         if not path or request.method != ("POST" if path["action"].startswith(":") else "GET"):
             raise invalid(
@@ -97,19 +105,68 @@ class RestApi:
                 metadata = {"signature_def": _as_json(signatures)}
                 return json.dumps({"model_spec": resolved, "metadata": metadata})
             case ":predict":
-                return await self._predict(request, spec)
+                with self._core.counted(spec, "REST"):
+                    return await self._predict(request, spec)
             case action:
                 raise unimplemented(action[1:].capitalize())
 
-    async def _predict(self, request: web.Request, spec: Any) -> str:
-        limits = self._core.limits
-        if (size := request.content_length or 0) > limits.request_bytes:
-            raise web.HTTPRequestEntityTooLarge(limits.request_bytes, size)
-        body = await request.read()
-        model = self._core.model(spec)
-        call = await asyncio.to_thread(read_call, body, model, limits)
-        outputs = await asyncio.wrap_future(self._core.predict(model, call.signature, call.inputs))
-        return await asyncio.to_thread(write_reply, outputs, call.by_row)
+    async def _predict(self, request: web.BaseRequest, spec: Any) -> str:
+        core = self._core
+        if core.stopping:
+            raise Refusal(StatusCode.UNAVAILABLE, "the server is stopping")
+        seconds = core.options.rest_timeout_seconds or None
+        future: Future[Arrays] | None = None
+        try:
+            async with asyncio.timeout(seconds), AsyncExitStack() as held:
+                body = await self._read(request, held)
+                model = core.model(spec)
+                call = await _do(len(body) <= SMALL_BODY_BYTES, read_call, body, model, core.limits)
+                timeout = seconds and seconds + QUEUE_MARGIN_SECONDS
+                future = core.predict(model, call.signature, call.inputs, (), timeout)
+                outputs = await asyncio.wrap_future(future)
+        except TimeoutError:
+            if future is not None and future.cancel():
+                problem = f"the request waited in the queue for the whole timeout of {seconds:g} seconds"
+                raise Refusal(StatusCode.RESOURCE_EXHAUSTED, problem) from None
+            raise Refusal(StatusCode.DEADLINE_EXCEEDED, f"no answer within {seconds:g} seconds") from None
+        is_small = sum(array.size for array in outputs.values()) <= SMALL_REPLY_VALUES
+        return await _do(is_small, write_reply, outputs, call.by_row)
+
+    async def _read(self, request: web.BaseRequest, held: AsyncExitStack) -> bytes:
+        """Bodies that arrive or wait to be parsed are a queue too, so they count until `held` closes."""
+        limits, body = self._core.limits, bytearray()
+        if (request.content_length or 0) > limits.request_bytes:
+            raise _TooLarge(limits.request_bytes)
+        size = places = 0
+        held.callback(lambda: self._hold(-size, -places))
+        try:
+            async for chunk in request.content.iter_any():
+                size += len(chunk)
+                self._hold(len(chunk), 0)
+                if size > limits.request_bytes:
+                    raise _TooLarge(limits.request_bytes)
+                if self._held_bytes > LARGEST_REQUESTS_HELD * limits.request_bytes:
+                    raise Refusal(StatusCode.UNAVAILABLE, "the server is full of large requests")
+                body += chunk
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            raise invalid("the body is cut short, or is not encoded as its headers say") from None
+        if self._held >= limits.workers + limits.waiting:
+            raise Refusal(StatusCode.UNAVAILABLE, f"the server is full: {limits.waiting:,} requests wait")
+        places = 1
+        self._hold(0, places)
+        return bytes(body)
+
+    def _hold(self, size: int, places: int) -> None:
+        self._held_bytes += size
+        self._held += places
+
+
+async def _do(is_small: bool, work: Callable[..., T], *arguments: Any) -> T:
+    return work(*arguments) if is_small else await asyncio.to_thread(work, *arguments)
+
+
+def _failure(refusal: Refusal) -> tuple[int, str]:
+    return 413 if isinstance(refusal, _TooLarge) else _HTTP_CODES.get(refusal.code, 500), str(refusal)
 
 
 def _model_spec(path: re.Match[str]) -> Any:
@@ -118,6 +175,8 @@ def _model_spec(path: re.Match[str]) -> Any:
 
     spec = ModelSpec(name=text(path["name"]))
     if path["version"]:
+        if int(path["version"]) >= 2**63:
+            raise invalid("the version does not fit an int64")
         spec.version.value = int(path["version"])
     if path["label"]:
         spec.version_label = text(path["label"])

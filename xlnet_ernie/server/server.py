@@ -2,110 +2,165 @@
 
 import logging
 import os
-import threading
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from xlnet_ernie.errors import UserError
-from xlnet_ernie.server.addresses import address, listen
-from xlnet_ernie.server.folders import check_model_folder
+from xlnet_ernie.errors import FileError, UserError
+from xlnet_ernie.server.addresses import address, check_socket_path, listen
+from xlnet_ernie.server.batching import Batching
+from xlnet_ernie.server.folders import check_model_folder, local_path
 from xlnet_ernie.server.limits import Limits
+from xlnet_ernie.server.model_config import ModelConfig, read_config_file
+from xlnet_ernie.server.options import Options, check_amount
+from xlnet_ernie.server.status import Refusal
+from xlnet_ernie.server.tls import Tls
 
 if TYPE_CHECKING:
     from xlnet_ernie.server.core import Core
     from xlnet_ernie.server.grpc_api import GrpcApi
-    from xlnet_ernie.server.rest_api import RestApi
+    from xlnet_ernie.server.http_port import HttpPort
 
 log = logging.getLogger(__name__)
-DRAIN_SECONDS = 25.0
 LAST_REPLY_SECONDS = 2.0
 
 
 class Server:
-    """Serves the highest version in `folder`, from background threads, for the length of a `with` block.
+    """Serves from background threads, for the length of a `with` block.
 
-    Port 0 means any free port; inside the block, `port` and `rest_port` are the real ones. There is no REST
-    API unless `rest_port` is given. The folder is checked for new versions every `poll_seconds`.
+    It serves the highest version in `folder`, or else the models in a stock `config_file`. Port 0 means any
+    free port; inside the block, `port` and `rest_port` are the real ones. There is no REST API unless
+    `rest_port` is given. Folders are checked for new versions every `poll_seconds`, or never if that is 0.
     """
 
     def __init__(
         self,
-        folder: str | os.PathLike[str],
+        folder: str | os.PathLike[str] | None = None,
         name: str | None = None,
         host: str = "127.0.0.1",
         port: int = 0,
         *,
+        config_file: str | os.PathLike[str] | None = None,
         rest_port: int | None = None,
         limits: Limits | None = None,
+        batching: Batching | None = None,
+        tls: Tls | None = None,
         poll_seconds: float = 1.0,
+        options: Options | None = None,
     ) -> None:
-        self.folder = Path(folder).absolute()
-        check_model_folder(Path(folder))
-        self.name = name or Path(os.path.normpath(self.folder)).name
+        if folder is not None and config_file is None:
+            self._config_file, self._configs = None, [_only_model(local_path(folder), name)]
+        elif config_file is not None and folder is None and name is None:
+            self._config_file = local_path(config_file).absolute()
+            self._configs = read_config_file(self._config_file)
+            for config in self._configs:
+                check_model_folder(config.folder)
+        else:
+            raise UserError("give either a model's folder and name, or a config file")
+        self.name = None if self._config_file else self._configs[0].name
+        self.limits, self.batching = limits or Limits(), batching or Batching()
+        self.tls, self.poll_seconds, self.options = tls, poll_seconds, options or Options()
         self.host, self.port, self.rest_port = host.strip("[]"), port, rest_port
-        self.limits, self.poll_seconds = limits or Limits(), poll_seconds
+        self.health_port = self.options.health_port
         self.accepting = False
-        if not poll_seconds > 0:
-            raise UserError(f"poll_seconds must be above 0, not {poll_seconds}")
-        if port and port == rest_port:
-            raise UserError(f"gRPC and REST cannot share port {port}")
-        # Ports open only when the model is ready, but one that is taken should be reported before the wait.
-        for wanted in (port, rest_port or 0):
-            listen(self.host, wanted).close()
+        check_amount("poll_seconds", poll_seconds)
+        self._check_ports()
 
     def __enter__(self) -> Self:
-        from xlnet_ernie.server.core import Core
         from xlnet_ernie.server.grpc_api import GrpcApi
+        from xlnet_ernie.server.health import answer_health
+        from xlnet_ernie.server.http_port import HttpPort
         from xlnet_ernie.server.rest_api import RestApi
-        from xlnet_ernie.server.versions import Versions
+        from xlnet_ernie.server.watcher import Watcher
 
-        versions = Versions(self.name, self.folder)
-        versions.load_first()
-        core = Core({self.name: versions}, self.limits)
+        core = self._load()
         with ExitStack() as undo:
-            listener = None
-            if self.rest_port is not None:
-                listener = undo.enter_context(listen(self.host, self.rest_port))
+            undo.callback(core.queue.close)
+            rest_socket, health_socket = (
+                None if port is None else undo.enter_context(listen(self.host, port))
+                for port in (self.rest_port, self.health_port)
+            )
             self.accepting = True
-            grpc_api = GrpcApi(core, self.host, self.port)
+            grpc_api = GrpcApi(core, self.host, self.port, self.tls)
             undo.callback(grpc_api.stop, 0)
-            rest_api = RestApi(core, listener, DRAIN_SECONDS) if listener else None
+            self.port, rest, running = grpc_api.port, None, ExitStack()
+            if rest_socket:
+                context = self.tls.ssl_context() if self.tls else None
+                rest = HttpPort(RestApi(core).answer, rest_socket, context)
+                self.rest_port = rest.port
+            if health_socket:
+                health = HttpPort(partial(answer_health, core), health_socket)
+                self.health_port = health.port
+                running.callback(health.stop)
             undo.pop_all()
 
-        stopping = threading.Event()
-        poller = threading.Thread(
-            target=self._poll, args=(core, grpc_api, stopping), name="poll", daemon=True
+        watcher = Watcher(
+            core.catalog, self.poll_seconds, self._config_file, self.options.config_poll_seconds
         )
-        poller.start()
-        self._running = ExitStack()
-        self._running.callback(poller.join)
-        self._running.callback(_drain, core, grpc_api, rest_api)
-        self._running.callback(stopping.set)
-
-        self.port = grpc_api.port
-        where = f"gRPC on {address(self.host, self.port)}"
-        if rest_api:
-            self.rest_port = rest_api.port
-            where += f", REST on http://{address(self.host, self.rest_port)}"
-        log.info("Serving %r: %s", self.name, where)
+        running.callback(watcher.join)
+        running.callback(_drain, core, grpc_api, rest)
+        running.callback(watcher.stop)
+        self._running = running
+        log.info("Serving %s: %s", ", ".join(map(repr, core.catalog.models)) or "no model", self._where())
         return self
 
     def __exit__(self, *_: object) -> None:
         self.accepting = False
         self._running.close()
 
-    def _poll(self, core: "Core", grpc_api: "GrpcApi", stopping: threading.Event) -> None:
-        while not stopping.wait(self.poll_seconds):
-            for versions in core.models.values():
-                versions.refresh()
-            grpc_api.set_ready(core.ready)
+    def _check_ports(self) -> None:
+        """Ports open only when the models are ready, but one that is taken is reported before the wait."""
+        ports = [port for port in (self.port, self.rest_port, self.health_port) if port is not None]
+        for port in ports:
+            if port and ports.count(port) > 1:
+                raise UserError(f"gRPC, REST and health cannot share port {port}")
+            listen(self.host, port).close()
+        if self.options.grpc_socket:
+            check_socket_path(self.options.grpc_socket)
+
+    def _load(self) -> "Core":
+        from xlnet_ernie.server.catalog import Catalog
+        from xlnet_ernie.server.core import Core
+        from xlnet_ernie.server.loading import Loader
+        from xlnet_ernie.server.metrics import Metrics
+
+        metrics = Metrics()
+        catalog = Catalog(Loader(self.options, metrics), self.options.allow_unavailable_labels)
+        try:
+            catalog.apply(self._configs)
+        except Refusal as refusal:
+            problem = str(refusal)
+            raise (
+                FileError(self._config_file, problem) if self._config_file else UserError(problem)
+            ) from None
+        return Core(catalog, metrics, self.limits, self.batching, self.options)
+
+    def _where(self) -> str:
+        places = [f"gRPC on {address(self.host, self.port)}"] if self.port else []
+        if self.options.grpc_socket:
+            places.append(f"gRPC on unix:{self.options.grpc_socket}")
+        if self.rest_port:
+            places.append(f"REST on http{'s' if self.tls else ''}://{address(self.host, self.rest_port)}")
+        if self.health_port:
+            places.append(f"health on http://{address(self.host, self.health_port)}")
+        security = f" ({'mutual ' if self.tls.client_ca else ''}TLS)" if self.tls else ""
+        return ", ".join(places) + security
 
 
-def _drain(core: "Core", grpc_api: "GrpcApi", rest_api: "RestApi | None") -> None:
-    stopped = grpc_api.stop(DRAIN_SECONDS)
-    if rest_api:
-        rest_api.stop()
+def _only_model(folder: Path, name: str | None) -> ModelConfig:
+    check_model_folder(folder)
+    name = name or Path(os.path.normpath(folder.absolute())).name
+    if not name or name != name.encode("utf-8", "replace").decode():
+        raise UserError(f"{name!r} cannot be a model's name. Give another.")
+    return ModelConfig(name, folder.absolute())
+
+
+def _drain(core: "Core", grpc_api: "GrpcApi", rest: "HttpPort | None") -> None:
+    core.stopping = True
+    stopped = grpc_api.stop(core.options.drain_seconds)
+    if rest:
+        rest.stop(core.options.drain_seconds)
     stopped.wait(LAST_REPLY_SECONDS)  # Lets requests that are still arriving reach the queue.
     core.queue.close()
     # Health watches and reflection streams never end by themselves, so they don't get the whole grace.

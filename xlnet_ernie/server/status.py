@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from concurrent.futures import CancelledError
 
 from grpc import StatusCode
 
@@ -33,6 +34,8 @@ def as_refusal(error: Exception) -> Refusal:
     """What to tell the caller. A fault of our own is logged by type and place, without its message."""
     if isinstance(error, Refusal):
         return error
+    if isinstance(error, CancelledError):
+        return Refusal(StatusCode.CANCELLED, "the call was cancelled")
     if isinstance(error, UserError):
         return invalid(str(error))
     frames = "".join(traceback.format_tb(error.__traceback__))
