@@ -160,6 +160,7 @@ def test_spellings_of_one_label_are_one_class(read):
         ('{"train": [{"text": "a"}], "test": [{"text": "b"}]}', "several lists"),
         ("text,label\n" + "".join(f"a b,{n / 8}\n" for n in range(30)), "has scores, not classes"),
         ("text,label\n" + "".join(f"a b,O\x02B-{n}\n" for n in range(30)), "has tags"),
+        ('{"train": [["a b", "x"]], "val": [["c d", "y"]]}', "several lists"),
         ("text,label\n", "no rows"),
         ("", "no rows"),
         ("text,label\n很好的酒店,1\n".encode() + b"\xff,0\n", "line 3: has bytes"),
@@ -167,7 +168,7 @@ def test_spellings_of_one_label_are_one_class(read):
         (bytes(range(256)), "not a text file"),
         ("a," * 2000, "1,000 columns"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_faults_are_named(read, content, message):
     with pytest.raises(FileError, match=message):
@@ -268,8 +269,9 @@ def test_the_rules_of_a_drawn_table_are_not_rows(read, table):
 @pytest.mark.parametrize(
     ("content", "label", "message"),
     [
-        ("pos a joy to watch\nneg dull and long\n" * 12, None, "no column of labels.*Put a tab"),
-        ("pos a joy to watch\nneg dull and long\n", "1", "no column of text"),
+        ("pos a joy to watch\nneg dull and long\n" * 12, None, "no column of labels.*Put a tab.*--label 1"),
+        ("pos\nneg\n", "1", "no column of text"),
+        (b"PAR1\x15\x04", None, "Parquet.*JSON Lines"),
         ("{'text': 'so good', 'label': 'pos'}\n" * 30, None, "Python dictionaries"),
         ("version https://git-lfs.github.com/spec/v1\nsize 12\n", None, "git lfs pull"),
     ],

@@ -59,3 +59,21 @@ def test_rank_needs_a_pair(save):
     assert read_ranked(path, Columns(text="doc"))[0].text_pair == "what cats eat"
     with pytest.raises(FileError, match="--text-pair"):
         read_ranked(save(table(["1"])))
+
+
+def test_listed_candidates_need_a_grade_each(save, caplog):
+    rows = [
+        {"query": "who won", "candidates": ["we did", "it rained"], "labels": [2, 0]},
+        {"query": "who lost", "candidates": [], "labels": []},
+    ]
+    assert read_ranked(save(rows)) == [Scored("who won", "we did", 2), Scored("who won", "it rained", 0)]
+    assert "row 2: a query has no candidates" in caplog.text
+    rows[0]["labels"] = [2]
+    with pytest.raises(FileError, match="row 1: 'labels' must list a grade for each"):
+        read_ranked(save(rows))
+    assert [row.text_pair for row in read_ranked(save(rows), labelled=False)] == ["we did", "it rained"]
+
+
+def test_a_tab_inside_a_text_is_not_taken_for_a_credit(save):
+    with pytest.raises(FileError, match="line 3: has 5 cells"):
+        read_scored(save("1.5\tit is\tit was\n" * 2 + "2.5\tit is\tso it\twas not\tso\n"))

@@ -133,7 +133,7 @@ def test_tokens_and_types_may_hold_spaces(save):
 
 
 def test_numbered_tags_need_their_names(save):
-    path = save({"tokens": ["in", "Rome"], "ner_tags": [0, 1]})
+    path = save({"tokens": ["in", "Rome"], "chunk_tags": ["B-PP", "B-NP"], "ner_tags": [0, 1]})
     with pytest.raises(FileError, match=r"labels\.json"):
         read_tagged(path)
     for names in (["O", "B-LOC"], {"B-LOC": 1, "O": 0}):

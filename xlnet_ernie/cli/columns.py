@@ -19,7 +19,10 @@ TextPairColumn = Annotated[
 LabelColumn = Annotated[
     str | None,
     typer.Option(
-        "--label", metavar="COLUMN", help="The label, score, tags or answer.", rich_help_panel=_PANEL
+        "--label",
+        metavar="COLUMN",
+        help="The label, score, tags or answer. With a column of 0 and 1 for each class: A,B,C or 3-8.",
+        rich_help_panel=_PANEL,
     ),
 ]
 LabelSeparator = Annotated[
@@ -28,6 +31,15 @@ LabelSeparator = Annotated[
         "--label-separator",
         metavar="MARK",
         help="What stands between several labels in one cell, or for choice between the options.",
+        rich_help_panel=_PANEL,
+    ),
+]
+SkipLabels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--skip-label",
+        metavar="LABEL",
+        help="Leave out the rows with this label or score, which may be empty. Can be repeated.",
         rich_help_panel=_PANEL,
     ),
 ]

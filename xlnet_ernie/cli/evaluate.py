@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from xlnet_ernie.cli.columns import LabelColumn, LabelSeparator, TextColumn, TextPairColumn
+from xlnet_ernie.cli.columns import LabelColumn, LabelSeparator, SkipLabels, TextColumn, TextPairColumn
 from xlnet_ernie.cli.options import Json, Labelled, Limit, Model
 from xlnet_ernie.cli.output import print_metrics
 from xlnet_ernie.errors import UserError
@@ -25,6 +25,7 @@ def evaluate(
     text_pair: TextPairColumn = None,
     label: LabelColumn = None,
     label_separator: LabelSeparator = None,
+    skip_labels: SkipLabels = None,
     as_json: Json = False,
 ) -> None:
     """Score a fine-tuned model on labelled text."""
@@ -39,5 +40,7 @@ def evaluate(
     loaded = load_model(model, max_length, max_windows)
     if not isinstance(loaded, TaskModel):
         raise UserError(f"{model} has no task to score. Fine-tune it first.")
-    rows = loaded.read(file, Columns(text, text_pair, label, label_separator), limit)
+    rows = loaded.read(
+        file, Columns(text, text_pair, label, label_separator, tuple(skip_labels or ())), limit
+    )
     print_metrics(loaded.score(rows), as_json)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from xlnet_ernie.cli.columns import LabelColumn, LabelSeparator, TextColumn, TextPairColumn
+from xlnet_ernie.cli.columns import LabelColumn, LabelSeparator, SkipLabels, TextColumn, TextPairColumn
 from xlnet_ernie.cli.devices import (
     ACCUMULATE,
     CHECKPOINT_EVERY,
@@ -62,6 +62,7 @@ def finetune(
     text_pair: TextPairColumn = None,
     label: LabelColumn = None,
     label_separator: LabelSeparator = None,
+    skip_labels: SkipLabels = None,
     accumulate: Annotated[int, ACCUMULATE] = 1,
     precision: Precision = None,
     xla: Xla = None,
@@ -82,7 +83,10 @@ def finetune(
         raise UserError(f"the learning rate must be positive, not {learning_rate}")
     if not 0 < layer_decay <= 1:
         raise UserError(f"the layer decay must be above 0 and at most 1, not {layer_decay}")
-    read, columns = reader_of(task), Columns(text, text_pair, label, label_separator)
+    read, columns = (
+        reader_of(task),
+        Columns(text, text_pair, label, label_separator, tuple(skip_labels or ())),
+    )
     check_source(start_from)
     check_finetuning_folder(out, overwrite)
     if train.is_file() and train.stat().st_size <= LARGEST_READ_TWICE:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from xlnet_ernie.cli.columns import LabelColumn, LabelSeparator, TextColumn, TextPairColumn
+from xlnet_ernie.cli.columns import LabelColumn, LabelSeparator, SkipLabels, TextColumn, TextPairColumn
 from xlnet_ernie.cli.options import Json
 from xlnet_ernie.errors import UserError
 
@@ -26,13 +26,17 @@ def inspect(
     text_pair: TextPairColumn = None,
     label: LabelColumn = None,
     label_separator: LabelSeparator = None,
+    skip_labels: SkipLabels = None,
     as_json: Json = False,
 ) -> None:
     """Show how a file will be read: its columns, labels and first rows."""
     from xlnet_ernie.data.columns import Columns, NoLabelsError
     from xlnet_ernie.data.readers import reader_of
 
-    read, columns = reader_of(task), Columns(text, text_pair, label, label_separator)
+    read, columns = (
+        reader_of(task),
+        Columns(text, text_pair, label, label_separator, tuple(skip_labels or ())),
+    )
     try:
         found = read(file, columns)
         counts = Counter(name for row in found.rows for name in _labels_of(task, row))

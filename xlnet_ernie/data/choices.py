@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from xlnet_ernie.data.columns import Column, Columns, NoLabelsError
+from xlnet_ernie.data.columns import Columns, NoLabelsError
 from xlnet_ernie.data.fields import Fields
 from xlnet_ernie.data.options import Option, OptionColumns, find_options
 from xlnet_ernie.data.reading import Reading, Roles, first
 from xlnet_ernie.data.tables import Row, Table, read_table
+from xlnet_ernie.data.tables.column import Column
 from xlnet_ernie.data.tables.names import ANSWERS, PASSAGES, QUESTIONS, normal
 from xlnet_ernie.data.tables.records import unnest
 from xlnet_ernie.data.tables.table import shorten
@@ -56,6 +57,7 @@ def read_choices(
 def open_choices(
     path: str | Path, columns: Columns, *, labelled: bool = True, limit: int | None = None
 ) -> Reading[Choice]:
+    columns.refuse(path, "choice", "skip_labels")
     table = read_table(Path(path), names=columns.names, reshape=_flat_questions)
     passage, question, found, answer = _find_columns(Fields(table, columns), columns.label_separator)
     options = [found.of(row) for row in table.rows]  # a limit must not change what an answer means

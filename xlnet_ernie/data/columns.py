@@ -3,17 +3,14 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from statistics import fmean
+from pathlib import Path
 
 from xlnet_ernie.data.tables import Table
-from xlnet_ernie.data.tables.headers import NUMBER
+from xlnet_ernie.data.tables.column import Column
 from xlnet_ernie.data.tables.names import LABELS, PAIRS, SCORES, TEXTS, is_identifier, last_word, normal
 from xlnet_ernie.errors import FileError, suggest
 
-SAMPLE_ROWS = 2000
-_WORDS = re.compile(r"[^\W\d_]{2}\S{0,30}\s+\S|\s[^\W\d_]{2}|[\u2e80-\u9fff]{2}")
-_AMOUNT = re.compile(r"'?[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?%?")
+FEWEST_MARKS = 3  # columns of 0 and 1 that are taken for classes unasked
 
 
 class NoLabelsError(FileError):
@@ -28,67 +25,34 @@ class Columns:
     text_pair: str | None = None
     label: str | None = None
     label_separator: str | None = None  # between the labels in one cell
+    skip_labels: tuple[str, ...] = ()  # rows with one of these are left out
 
     @property
     def names(self) -> list[str]:
         """The choices that are not numbers, and so must stand in a header."""
-        chosen = (self.text, self.text_pair, self.label)
-        return [str(name) for name in chosen if name is not None and not str(name).isdecimal()]
+        chosen = (self.text, self.text_pair, self.label, *str(self.label or "").split(","))
+        return [str(name) for name in chosen if name and not re.fullmatch(r"[\d, -]+", str(name))]
 
-
-class Column:
-    """What one column looks like, from rows spread over the whole table."""
-
-    def __init__(self, table: Table, index: int) -> None:
-        rows = table.rows[:: len(table.rows) // SAMPLE_ROWS + 1]
-        self.index, self.nested = index, index in table.nested
-        self.name = table.names[index] if table.names else ""
-        self.values = [cell for row in rows if (cell := row.cell(index))]
-        self.distinct = len(set(self.values))
-        self.mostly_filled = len(self.values) > len(rows) / 2
-        self.length = fmean(map(len, self.values or [""]))
-
-    @cached_property
-    def numeric(self) -> bool:
-        return all(map(NUMBER.fullmatch, self.values))
-
-    @property
-    def mostly_numbers(self) -> bool:
-        return sum(bool(_AMOUNT.fullmatch(value)) for value in self.values) > len(self.values) / 2
-
-    @property
-    def counts_up(self) -> bool:
-        """Whole numbers that only rise, as the numbers of rows do."""
-        numbers = [int(value) for value in self.values if value.isdecimal() and len(value) < 20]
-        return len(numbers) == len(self.values) > 2 and numbers == sorted(set(numbers))
-
-    @cached_property
-    def wordy(self) -> bool:
-        """Mostly several words, and so not ids, dates or one-word classes."""
-        wordy = sum(bool(_WORDS.search(value[:200])) for value in self.values)
-        return not self.nested and self.mostly_filled and wordy >= len(self.values) / 2
-
-    @property
-    def brief(self) -> bool:
-        """Short enough to be the names of classes."""
-        return not self.wordy or (self.length <= 25 and self.distinct <= 100)
-
-    @property
-    def repeats(self) -> bool:
-        return self.distinct <= 0.7 * len(self.values)
+    def refuse(self, path: str | Path, task: str, *fields: str) -> None:
+        """A flag that a reader would ignore is an error."""
+        for field in fields:
+            if getattr(self, field):
+                flag = field.replace("_", "-").removesuffix("s")
+                raise FileError(path, f"--{flag} does not apply to {task}")
 
 
 class TableColumns:
     """A table's columns, and those that the user chose."""
 
-    def __init__(self, table: Table, columns: Columns) -> None:
+    def __init__(self, table: Table, columns: Columns, several_labels: bool = False) -> None:
         self.table = table
         width = len(table.names) if table.names else max(len(row.cells) for row in table.rows)
         self._all = [Column(table, index) for index in range(width)]
         self._text = self._chosen(columns.text, "--text")
         self._pair = self._chosen(columns.text_pair, "--text-pair")
-        self._label = self._chosen(columns.label, "--label")
-        taken = [column for column in (self._text, self._pair, self._label) if column]
+        self._marks = self._several(str(columns.label or "")) if several_labels else []
+        self._label = None if self._marks else self._chosen(columns.label, "--label")
+        taken = [column for column in (self._text, self._pair, self._label, *self._marks) if column]
         if len(set(taken)) < len(taken):
             raise FileError(table.path, "--text, --text-pair and --label must name different columns")
 
@@ -96,6 +60,19 @@ class TableColumns:
         names = [self.table.describe(column.index) for column in (choices or self._all)[:12]]
         listed = f" {' or '.join(names)}" if choices else f" (its columns are {', '.join(names)})"
         return FileError(self.table.path, f"{problem}{listed}. {advice}")
+
+    def _several(self, choice: str) -> list[Column]:
+        """The columns of `toxic,threat` or `3-8`, unless that is one column's name."""
+        if choice.strip() in (self.table.names or ()) or not re.search(r",|^\s*\d+-\d+\s*$", choice):
+            return []
+        parts: list[str] = []
+        for part in choice.split(","):
+            if ends := re.fullmatch(r"\s*(\d{1,4})-(\d{1,4})\s*", part):
+                first, last = sorted(map(int, ends.groups()))
+                parts += map(str, range(first, last + 1))
+            else:
+                parts.append(part)
+        return [column for part in parts if (column := self._chosen(part, "--label"))]
 
     def _chosen(self, choice: str | None, flag: str) -> Column | None:
         if choice is None:
@@ -120,11 +97,31 @@ class TableColumns:
 class ColumnFinder(TableColumns):
     """Hands out each column once: to the user's choice, or else by its name, or else by what it holds."""
 
-    def __init__(self, table: Table, columns: Columns) -> None:
-        super().__init__(table, columns)
+    def __init__(self, table: Table, columns: Columns, several_labels: bool = False) -> None:
+        super().__init__(table, columns, several_labels)
         self._separator = columns.label_separator
-        taken = (self._text, self._pair, self._label)
+        taken = (self._text, self._pair, self._label, *self._marks)
         self._free = [column for column in self._all if column.values and column not in taken]
+
+    def class_marks(self, known: Collection[str]) -> list[int]:
+        """The columns that each say whether a row is in one class, if the labels are given so."""
+        if self._marks or self._label:
+            return [column.index for column in self._marks]
+        binary = self._binary()
+        found = [column for column in binary if column.name in known]
+        if not known or len(found) < len(known):
+            others = [c for c in self._free if c not in binary and (c.brief or c.repeats)]
+            certain = any(normal(column.name) in LABELS[0] for column in self._free)
+            if len(binary) < FEWEST_MARKS or certain or _named(others, LABELS):
+                return []
+            rivals = [column for column in self._like_classes() if column not in binary]
+            if rivals or _named(binary, LABELS):
+                raise self._which_label(rivals + binary)
+            found = binary
+            problem = f"reading {len(found)} columns of 0 and 1 as a class each. For one alone, give --label."
+            self.table.warn(self.table.rows[:1], problem)
+        self._free = [column for column in self._free if column not in found]
+        return [column.index for column in found]
 
     def class_label(self, known: Collection[str]) -> int:
         """The column of class names. Ask for it before the texts."""
@@ -139,9 +136,15 @@ class ColumnFinder(TableColumns):
         if not found:
             raise self._no_labels()
         if len(found) > 1:
-            raise self.error("the label could be in", "Choose with --label.", found)
+            found = [c for c in found if not (c.fractional and last_word(c.name) == "score")] or found
+        if len(found) > 1 and self._separator:
+            found = [c for c in found if any(self._separator in value for value in c.values)] or found
+        if len(found) > 1:
+            raise self._which_label(found)
         if found[0].distinct > 20 and not self._separator and (kind := _other_than_classes(found[0])):
             advice = "To use each value as a class all the same, name the column with --label."
+            if all(re.fullmatch(r"\d+(,\d+)*", value) for value in found[0].values):
+                advice += " If commas stand between several labels, give --label-separator ','."
             raise self.error(f"has {kind}, not classes, in", advice, found)
         self._free.remove(found[0])
         return found[0].index
@@ -155,6 +158,7 @@ class ColumnFinder(TableColumns):
         found = _named(numbers, SCORES) or certain or [column for column in numbers if not column.counts_up]
         if not found or len(self._all) == 1:
             raise self._no_labels("scores")
+        found = [column for column in found if not column.codes] or found
         if len(found) > 1:
             raise self.error("the score could be in", "Choose with --label.", found)
         self._free.remove(found[0])
@@ -173,6 +177,17 @@ class ColumnFinder(TableColumns):
         if pair is False and len(found) > 1:
             raise self.error("the model reads one text, which could be", "Choose with --text.", found)
         return found[0].index, found[1].index if len(found) > 1 else None
+
+    def _binary(self) -> list[Column]:
+        return [c for c in self._free if c.name and c.binary and not is_identifier(c.name)]
+
+    def _which_label(self, found: list[Column]) -> FileError:
+        advice, numbers = "Choose with --label.", [column.index + 1 for column in self._binary()]
+        if len(numbers) > 1:
+            adjacent = numbers[-1] - numbers[0] < len(numbers)
+            flag = f"{numbers[0]}-{numbers[-1]}" if adjacent else ",".join(map(str, numbers))
+            advice += f" If each column of 0 and 1 is a class, give --label {flag}."
+        return self.error("the label could be in", advice, found)
 
     def _has_several(self, column: Column) -> bool:
         return bool(self._separator) or self.table.holds_lists(column.index)
@@ -193,7 +208,7 @@ class ColumnFinder(TableColumns):
         return [column for column in brief if not column.wordy] or brief  # too few rows to see repeats
 
     def _named_pair(self) -> list[Column]:
-        by_name = {normal(c.name): c for c in self._free if not c.numeric and not c.nested}
+        by_name = {normal(c.name): c for c in self._free if not (c.numeric or c.nested or c.binary)}
         return next(([by_name[a], by_name[b]] for a, b in PAIRS if a in by_name and b in by_name), [])
 
     def _like_text(self, wanted: int) -> list[Column]:
@@ -235,13 +250,14 @@ class ColumnFinder(TableColumns):
         advice = "If it does, name it with --label."
         if len(self._all) == 1:
             advice = "Put a tab, comma, semicolon or bar between each text and its label."
+            advice += " If it is each line's first word, give --label 1."
         error = self.error(f"has no column of {kind}", advice)
         return NoLabelsError(error.path, error.problem)
 
 
 def _other_than_classes(column: Column) -> str | None:
-    if column.numeric and any("." in value or "," in value for value in column.values):
-        return "scores" if any(float(value.replace(",", ".")) % 1 for value in column.values) else None
+    if column.fractional:
+        return "scores"
     return "tags for each token" if any("\x02" in value for value in column.values) else None
 
 

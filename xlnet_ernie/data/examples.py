@@ -1,14 +1,19 @@
 """Examples for classification, of one text or a pair, from any table."""
 
+import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from xlnet_ernie.data.columns import ColumnFinder, Columns
-from xlnet_ernie.data.labels import settle_spellings, warn_of_stray_labels
-from xlnet_ernie.data.reading import Reading, first
+from xlnet_ernie.data.labels import SKIP_EMPTY, settle_spellings, warn_of_stray_labels, without_skipped
+from xlnet_ernie.data.reading import Reading, Roles, first
 from xlnet_ernie.data.tables import Row, Table, read_table
-from xlnet_ernie.data.tables.table import cell_text
+from xlnet_ernie.data.tables.column import TRUTH
+from xlnet_ernie.data.tables.prefixed import read_prefixed
+from xlnet_ernie.data.tables.table import cell_text, shorten
 from xlnet_ernie.errors import FileError
 
 __all__ = ["Columns", "Example", "open_examples", "read_examples"]
@@ -61,12 +66,18 @@ def open_examples(
 ) -> Reading[Example]:
     known = set(known_labels or ())
     table = table_of_texts(path, columns, labelled, pair, known)
-    finder = ColumnFinder(table, columns)
-    label = finder.class_label(known) if labelled else None
+    finder = ColumnFinder(table, columns, several_labels=True)
+    marks = finder.class_marks(known) if labelled else []
+    label = finder.class_label(known) if labelled and not marks else None
     text, text_pair = finder.texts(pair)
+    roles: Roles = {"text": [text], "text_pair": [text_pair], "label": [*marks, label]}
+    if labelled:
+        table = without_skipped(table, marks if label is None else [label], columns.skip_labels)
     rows = first(table.rows, limit)
     labels: Sequence[str | tuple[str, ...] | None]
-    if label is None:
+    if marks:
+        labels = _marked_labels(table, marks, known_labels, multi_label)[: len(rows)]
+    elif label is None:
         labels = [None] * len(rows)
     elif _is_multi_label(table, label, columns.label_separator, multi_label):
         labels = _label_sets(table, rows, label, columns.label_separator, known_labels)
@@ -76,15 +87,24 @@ def open_examples(
         Example(*texts, name, row.line)
         for row, texts, name in zip(rows, texts_of(table, rows, text, text_pair), labels, strict=True)
     ]
-    return Reading(examples, table, {"text": [text], "text_pair": [text_pair], "label": [label]})
+    return Reading(examples, table, roles)
 
 
 def table_of_texts(
     path: str | Path, columns: Columns, labelled: bool, pair: bool | None, known: Collection[str] = ()
 ) -> Table:
     has_columns = labelled or bool(pair) or any((columns.text, columns.text_pair, columns.label))
-    return read_table(
-        Path(path), labelled=labelled, has_columns=has_columns, names=columns.names, values=known
+    prefixed = partial(read_prefixed, labelled=labelled, asked=str(columns.label) == "1", known=known)
+    options: dict[str, Any] = {"labelled": labelled, "has_columns": has_columns, "names": columns.names}
+    table = read_table(Path(path), values=known, own_format=prefixed, **options)
+    return replace(table, names=("source", "label", "mark", "sentence")) if _is_cola(table) else table
+
+
+def _is_cola(table: Table) -> bool:
+    """GLUE's one file without a header. Its column of sources would pass for classes."""
+    return not table.names and all(
+        len(row.cells) == 4 and row.cells[1] in ("0", "1") and re.fullmatch(r"\W{0,3}", row.cells[2])
+        for row in table.rows
     )
 
 
@@ -105,7 +125,7 @@ def _is_multi_label(table: Table, column: int, separator: str | None, expected: 
 
 
 def _single_labels(table: Table, rows: list[Row], column: int, known: Sequence[str] | None) -> list[str]:
-    cells = table.filled(rows, column, "label")
+    cells = table.filled(rows, column, "label", SKIP_EMPTY)
     spellings = settle_spellings(table, list(zip(rows, cells, strict=True)), known)
     labels = [spellings[cell] for cell in cells]
     if known is None:
@@ -124,6 +144,30 @@ def _label_sets(
     written = [(row, label) for row, labels in zip(rows, lists, strict=True) for label in labels]
     spellings = settle_spellings(table, written, known)
     return [tuple(dict.fromkeys(spellings[label] for label in labels)) for labels in lists]
+
+
+def _marked_labels(
+    table: Table, columns: list[int], known: Sequence[str] | None, multi_label: bool | None
+) -> list[str] | list[tuple[str, ...]]:
+    """From a column for each class. If every row has just one mark, each has one label."""
+    names = {column: (table.names[column] if table.names else "") or str(column + 1) for column in columns}
+    lists = [[names[column] for column in columns if _is_marked(table, row, column)] for row in table.rows]
+    written = [(row, label) for row, labels in zip(table.rows, lists, strict=True) for label in labels]
+    spellings = settle_spellings(table, written, known)
+    others = [row for row, labels in zip(table.rows, lists, strict=True) if len(labels) != 1]
+    if others and multi_label is False:
+        raise table.error(others[0], "marks several classes or none, and one label is needed for each row")
+    if others or multi_label:
+        return [tuple(spellings[label] for label in labels) for labels in lists]
+    return [spellings[label] for (label,) in lists]
+
+
+def _is_marked(table: Table, row: Row, column: int) -> bool:
+    cell = "" if column in row.absent else table.text(row, column).casefold()
+    if cell not in TRUTH and cell not in ("", "x"):
+        advice = f"To leave such rows out, give --skip-label={shorten(row.cell(column))!r}."
+        raise table.error(row, f"{table.describe(column)} holds something other than 0 and 1. {advice}")
+    return TRUTH.get(cell, cell == "x")
 
 
 def _listed(table: Table, row: Row, column: int, separator: str | None) -> list[str]:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xlnet_ernie.data.columns import Column, Columns, TableColumns
+from xlnet_ernie.data.columns import Columns, TableColumns
 from xlnet_ernie.data.tables import Table
+from xlnet_ernie.data.tables.column import Column
 from xlnet_ernie.data.tables.names import is_identifier, normal
 
 

@@ -5,15 +5,33 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from xlnet_ernie.data.tables import Row, Table
 from xlnet_ernie.data.tables.table import shorten
-from xlnet_ernie.errors import suggest
+from xlnet_ernie.errors import FileError, suggest
 
 log = logging.getLogger(__name__)
 
 _WHOLE_NUMBER = re.compile(r"\+?(-?\d+)([.,]0{1,2}|\.0+|(\.0+)?e\+?0+)?")  # NumPy writes 1.000e+00
 MISSING = {"-", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"}  # \N is how databases write it
+SKIP_EMPTY = "To leave such rows out, give --skip-label=''."
+
+
+def without_skipped(table: Table, columns: Sequence[int], skipped: Sequence[str]) -> Table:
+    """The table less the rows whose label is one of `skipped`, which a warning counts."""
+    if not skipped:
+        return table
+    unwanted = set(map(_plain, skipped))
+    kept: list[Row] = []
+    left_out: list[Row] = []
+    for row in table.rows:
+        whole = max(columns) < len(row.cells)  # one that ends early is a fault, and not an empty label
+        (left_out if whole and any(_plain(row.cells[c]) in unwanted for c in columns) else kept).append(row)
+    if not kept:
+        raise FileError(table.path, "--skip-label leaves none of its rows")
+    table.warn(left_out, "a row is left out, as --skip-label asks")
+    return replace(table, rows=kept)
 
 
 def settle_spellings(
@@ -23,7 +41,7 @@ def settle_spellings(
     spellings = _spellings(Counter(label for _, label in written), known)
     for row, label in written:
         if label not in spellings:
-            advice = suggest(label, known or ())
+            advice = f"{suggest(label, known or ())} {_skip(label)}"
             if mark := _joining_mark(label, known or ()):
                 advice = f"If it is several labels, give --label-separator {mark!r}."
             raise table.error(row, f"the label {shorten(label)!r} was not seen in training. {advice}")
@@ -43,13 +61,19 @@ def warn_of_stray_labels(table: Table, rows: list[Row], labels: list[str]) -> No
             return
     all_common = len(labels) >= 5 * len(counts) and list(counts.values()).count(1) <= 2
     for label, count in counts.items():
-        if label.casefold() in MISSING and len(counts) > 2:
+        # The `datasets` library writes -1 for no label. In a scale from -1 to 1 it is common.
+        unset = label == "-1" and "-2" not in counts and ("2" in counts or count < 0.05 * len(labels))
+        if (unset or label.casefold() in MISSING) and len(counts) > 2:
             problem = f"{label!r} may mean that the label is missing (rows like this: {count:,})"
         elif count == 1 and all_common:
             problem = f"no other row has the label {shorten(label)!r}"
         else:
             continue
-        table.warn([rows[labels.index(label)]], f"{problem}. It is read as a class of its own.")
+        table.warn([rows[labels.index(label)]], f"{problem}. It is read as a class. {_skip(label)}")
+
+
+def _skip(label: str) -> str:
+    return f"To leave such rows out, give --skip-label={shorten(label)!r}."
 
 
 def _joining_mark(label: str, classes: Sequence[str] | Counter[str]) -> str | None:

@@ -7,9 +7,9 @@ from string import ascii_uppercase
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from xlnet_ernie.data.columns import Column
 from xlnet_ernie.data.fields import Fields, pick
 from xlnet_ernie.data.tables import Row, Table
+from xlnet_ernie.data.tables.column import Column
 from xlnet_ernie.data.tables.names import OPTIONS, normal
 from xlnet_ernie.data.tables.table import cell_text
 

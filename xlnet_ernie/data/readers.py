@@ -1,14 +1,13 @@
 """Each task's reader by name, for commands that look at a file before TensorFlow loads."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from xlnet_ernie.data.choices import open_choices
 from xlnet_ernie.data.examples import open_examples
 from xlnet_ernie.data.questions import open_questions
 from xlnet_ernie.data.reading import Reading
-from xlnet_ernie.data.scores import open_scored
+from xlnet_ernie.data.scores import open_ranked, open_scored
 from xlnet_ernie.data.tagged import open_tagged
 from xlnet_ernie.errors import UserError, suggest
 
@@ -20,7 +19,7 @@ _READERS: dict[str, Reader] = {
     "tag": open_tagged,
     "qa": open_questions,
     "choice": open_choices,
-    "rank": partial(open_scored, pair=True),
+    "rank": open_ranked,
 }
 
 

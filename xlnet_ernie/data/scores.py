@@ -3,11 +3,13 @@
 import math
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from xlnet_ernie.data.candidates import check_query_is_first, spread_candidates
 from xlnet_ernie.data.columns import ColumnFinder, Columns
 from xlnet_ernie.data.examples import table_of_texts, texts_of
+from xlnet_ernie.data.labels import SKIP_EMPTY, without_skipped
 from xlnet_ernie.data.reading import Reading, first
 from xlnet_ernie.data.tables import Row, Table
 from xlnet_ernie.data.tables.table import shorten
@@ -45,7 +47,20 @@ def read_ranked(
     limit: int | None = None,
 ) -> list[Scored]:
     """Rows of a query (`text`), a candidate (`text_pair`) and its relevance."""
-    return read_scored(path, columns, labelled=labelled, pair=True, limit=limit)
+    return open_ranked(path, columns, labelled=labelled, limit=limit).announced()
+
+
+def open_ranked(
+    path: str | Path, columns: Columns, *, labelled: bool = True, limit: int | None = None
+) -> Reading[Scored]:
+    table = table_of_texts(path, columns, labelled, pair=True)
+    if (spread := spread_candidates(table, columns, labelled)) is None:
+        found = _reading(table, columns, labelled, True, limit)
+        if not (columns.text or columns.text_pair):
+            check_query_is_first(table, *found.roles["text"], *found.roles["text_pair"])
+        return found
+    found = _reading(spread[0], Columns("1", "2", skip_labels=columns.skip_labels), labelled, True, limit)
+    return replace(found, table=table, roles=spread[1])
 
 
 def open_scored(
@@ -56,10 +71,18 @@ def open_scored(
     pair: bool | None = None,
     limit: int | None = None,
 ) -> Reading[Scored]:
-    table = table_of_texts(path, columns, labelled, pair)
+    return _reading(table_of_texts(path, columns, labelled, pair), columns, labelled, pair, limit)
+
+
+def _reading(
+    table: Table, columns: Columns, labelled: bool, pair: bool | None, limit: int | None
+) -> Reading[Scored]:
+    columns.refuse(table.path, "scores", "label_separator")
     finder = ColumnFinder(table, columns)
     label = finder.score_label() if labelled else None
     text, text_pair = finder.texts(pair)
+    if label is not None:
+        table = without_skipped(table, [label], columns.skip_labels)
     rows = first(table.rows, limit)
     scores = [None] * len(rows) if label is None else _scores(table, rows, label)
     scored = [
@@ -70,7 +93,7 @@ def open_scored(
 
 
 def _scores(table: Table, rows: list[Row], column: int) -> list[float]:
-    table.filled(rows, column, "score")
+    table.filled(rows, column, "score", SKIP_EMPTY)
     cells = [_tidy(row.cell(column)) for row in table.rows]  # a limit must not change what a comma means
     point = _decimal_mark(table, [cell.removesuffix("%").strip() for cell in cells])
     scores = [_number(cell, point) for cell in cells[: len(rows)]]

@@ -12,6 +12,7 @@ from xlnet_ernie.data.tables import Row, Table, read_table
 from xlnet_ernie.data.tables.names import TEXTS, TOKENS, normal
 from xlnet_ernie.data.tagging import conll
 from xlnet_ernie.data.tagging.entities import AnyTag, Entity, Found, Tagged, Token, from_tokens
+from xlnet_ernie.data.tagging.slashed import read_slashed
 from xlnet_ernie.data.tagging.spans import find_spans, flat_sentences, read_spans
 from xlnet_ernie.data.tagging.tokens import (
     find_tags,
@@ -21,7 +22,6 @@ from xlnet_ernie.data.tagging.tokens import (
     tags_of,
     with_tag_names,
 )
-from xlnet_ernie.errors import FileError
 
 __all__ = ["Entity", "Tagged", "open_tagged", "read_tagged"]
 
@@ -49,15 +49,14 @@ def open_tagged(
     known_labels: Sequence[str] | None = None,
     limit: int | None = None,
 ) -> Reading[Tagged]:
-    if columns.text_pair:
-        raise FileError(path, "tag reads one text, so --text-pair does not apply")
+    columns.refuse(path, "tag", "text_pair", "skip_labels", "label_separator")
     table = read_table(
         Path(path),
         has_columns=labelled or bool(columns.text or columns.label),
         names=columns.names,
         values=AnyTag(),
         reshape=flat_sentences,
-        own_format=conll.read_conll,
+        own_format=lambda file: read_slashed(file) or conll.read_conll(file),
     )
     found, roles, scheme = _read_layout(table, columns, labelled)
     found = first(found, limit)

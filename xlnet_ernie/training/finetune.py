@@ -94,16 +94,16 @@ def _train(model: TaskModel, rows: list[Row], validation: list[Row], run: FineTu
     model.compile(adamw, jit_compile=bool(run.xla), accumulate=run.accumulate, recompute=run.recompute)
     log.info(replicas.describe(run.batch_size, run.accumulate))
 
-    fixed = {
+    chosen = {name: getattr(run, name) for name in ("layer_decay", "batch_size", "epochs", "seed")}
+    chosen |= {"max_length": model.max_length, "max_windows": model.max_windows}
+    fixed = {  # what a resumed run may not change
         "from": os.path.normpath(run.start_from),
         "training rows": _fingerprint(rows),
         "validation rows": _fingerprint(validation),
+        "task": run.task,
+        "limit": run.limit,
         "learning_rate": rate,
-        **{
-            name: getattr(run, name)
-            for name in ("task", "layer_decay", "batch_size", "epochs", "limit", "seed")
-        },
-        **{name: getattr(model, name) for name in ("max_length", "max_windows")},
+        **chosen,
     }
     checkpoints = Checkpoints(
         run.out / UNFINISHED, run.checkpoint_every, run.keep_checkpoints, fixed, at_end=False
@@ -116,15 +116,14 @@ def _train(model: TaskModel, rows: list[Row], validation: list[Row], run: FineTu
         return best.review.metrics
 
     source = run.held_out.name if run.held_out else "the training file"
-    settings = {
+    shown = {
         "from": run.start_from,
         "training": f"{len(rows):,} rows of {run.train.name}",
         "validation": f"{len(validation):,} rows of {source}" if validation else "none",
         "learning_rate": f"{rate:.3g}",
-        **{name: getattr(run, name) for name in ("layer_decay", "batch_size", "epochs", "seed")},
-        **{name: getattr(model, name) for name in ("max_length", "max_windows")},
+        **chosen,
     }
-    write_model(model.checkpoint(), run.out, _record(run, model, settings, losses.losses, best))
+    write_model(model.checkpoint(), run.out, _record(run, model, shown, losses.losses, best))
     checkpoints.store.clear()
     with suppress(OSError):
         checkpoints.store.folder.rmdir()

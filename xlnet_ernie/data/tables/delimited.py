@@ -31,6 +31,8 @@ def read_delimited(file: TextFile, may_be_plain: bool, values: Container[str]) -
     suffixes = {suffix.lower() for suffix in file.path.suffixes[-2:]}
     is_table = not may_be_plain or bool(suffixes & {".csv", ".tsv"}) or _holds(lines, values)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
+    if lines and all("_!_" in line for line in lines[:SAMPLE_LINES] if line.strip()) and "_!_" in lines[0]:
+        return Table(file.path, "'_!_'-separated text", _split(lines, "_!_"))  # Toutiao's news
     if lines and (declared := re.fullmatch(r'"?sep=([^"])"?', lines[0])):  # Excel's hint
         separator, lines[0] = declared[1], ""
     else:
@@ -106,7 +108,8 @@ def _parse(path: Path, lines: list[str], separator: str) -> list[Row]:
         quoted = _unquote(path, lines, separator)
     except FileError:
         if separator == "\t":
-            return literal
+            rows = _with_backslashes(path, lines, separator) if _quotes_a_column(literal) else []
+            return rows if len(rows) == len(literal) and _is_regular(rows) else literal
         for rows in (_with_backslashes(path, lines, separator), _line_by_line(path, lines, separator)):
             if rows and _is_regular(rows):
                 return rows
@@ -126,6 +129,12 @@ def _parse(path: Path, lines: list[str], separator: str) -> list[Row]:
             "%s, line %d: looks like a row, but quotes make it part of the one above", path, swallowed
         )
     return quoted
+
+
+def _quotes_a_column(rows: list[Row]) -> bool:
+    """Whether every cell of some column, below any header, stands in quotation marks."""
+    columns = zip(*(row.cells for row in rows[1:]), strict=False)
+    return any(all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in cells) for cells in columns)
 
 
 def _first_swallowed(quoted: list[Row], literal: list[Row]) -> int | None:

@@ -9,13 +9,13 @@ from typing import Any
 from xlnet_ernie.data.decoding import MAX_LINE_CHARS, open_text
 from xlnet_ernie.data.json_records import looks_like_json
 from xlnet_ernie.data.sources import walk, without_binaries
+from xlnet_ernie.data.tables.names import SPLITS
 from xlnet_ernie.data.tables.records import Reshape, read_json_rows, with_keys_as_columns
 from xlnet_ernie.data.tables.table import Row, Table
 from xlnet_ernie.errors import FileError
 
 log = logging.getLogger(__name__)
 
-SPLITS = {"train", "training", "dev", "val", "valid", "validation", "test", "testing"}
 UNLABELLED = {"unsup", "unlabeled", "unlabelled"}
 TABLE_SUFFIXES = {".tsv", ".csv", ".json", ".jsonl", ".xlsx"}
 

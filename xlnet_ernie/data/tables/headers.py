@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Container
 from dataclasses import replace
+from itertools import pairwise
 
 from xlnet_ernie.data.tables.names import is_known, normal
 from xlnet_ernie.data.tables.table import MAX_COLUMNS, Row, Table, shorten
@@ -12,6 +13,7 @@ from xlnet_ernie.data.tables.table import MAX_COLUMNS, Row, Table, shorten
 log = logging.getLogger(__name__)
 
 MAX_TITLE_ROWS = 20
+_MARK = re.compile(r"(?i)[01]([.,]0)?|true|false|yes|no|[x是否]?")
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]\d+)?")
 
 
@@ -21,6 +23,8 @@ def split_header(table: Table, names: Collection[str], values: Container[str]) -
     for row in rows:
         if len(row.cells) > MAX_COLUMNS and any(row.cells[MAX_COLUMNS:]):
             raise table.error(row, f"has more than the limit of {MAX_COLUMNS:,} columns")
+    if any(_lists_classes(*pair, values) for pair in pairwise(rows[: MAX_TITLE_ROWS + 2])):
+        values = ()
     start = _named_header(rows, {normal(name) for name in names}, values)
     has_header = start is not None
     if start is None:
@@ -37,8 +41,13 @@ def split_header(table: Table, names: Collection[str], values: Container[str]) -
     if header:
         body = _without_repeats(table, header, body)
     table = replace(table, rows=body, names=tuple(header.cells) if header else None)
-    _check_widths(table)
-    return table
+    return _of_one_width(table)
+
+
+def _lists_classes(row: Row, below: Row, values: Container[str]) -> bool:
+    """A header over a column of marks for each class is the one place where `values` are names."""
+    marks = [below.cell(column) for column, cell in enumerate(row.cells) if cell in values]
+    return len(marks) > 1 and all(mark not in values and _MARK.fullmatch(mark) for mark in marks)
 
 
 def _named_header(rows: list[Row], names: set[str], values: Container[str]) -> int | None:
@@ -104,14 +113,24 @@ def _without_repeats(table: Table, header: Row, rows: list[Row]) -> list[Row]:
     return [row for row in rows if row.cells != header.cells] if repeats else rows
 
 
-def _check_widths(table: Table) -> None:
+def _of_one_width(table: Table) -> Table:
     """A row with cells to spare was split in the wrong place, and its columns cannot be trusted."""
     if not table.rows:
-        return
+        return table
     widths = Counter(len(row.cells) for row in table.rows)
     width = len(table.names) if table.names else min(widths, key=lambda n: (n == 1, -widths[n], n))
-    for row in table.rows:
-        if any(row.cells[width:]):
+    wider = [row for row in table.rows if any(row.cells[width:])]
+    for row in wider:
+        if table.names or not table.format.startswith("tab") or not _ends_in_credits(row, width):
             expected = "the header has" if table.names else "other rows have"
             advice = "A text that holds the separator needs double quotes around it."
             raise table.error(row, f"has {len(row.cells)} cells, and {expected} {width}. {advice}")
+    table.warn(wider, f"the cells after column {width}, which most rows lack, are not read")
+    return replace(table, rows=[r._replace(cells=r.cells[:width]) for r in table.rows]) if wider else table
+
+
+def _ends_in_credits(row: Row, width: int) -> bool:
+    """Names or links of a pair's sources after its two texts, as in the STS benchmark."""
+    extra, texts = row.cells[width:], row.cells[max(width - 2, 0) : width]
+    names = all(" " not in cell or "://" in cell for cell in extra)
+    return len(extra) == 2 and names and all(" " in cell for cell in texts)

@@ -6,7 +6,7 @@ import re
 LABELS = (
     {"label", "labels", "goldlabel", "class", "target", "y", "标签", "標籤"},
     {"sentiment", "category", "polarity", "quality", "isduplicate", "intent", "topic", "emotion", "tag"}
-    | {"rating", "stars", "score", "classindex", "类别", "分类", "情感", "評分", "评分"},
+    | {"rating", "stars", "score", "classindex", "judgment", "类别", "分类", "情感", "評分", "评分"},
 )
 TEXTS = (
     {"text", "texts", "sentence", "texta", "文本", "句子"},
@@ -22,6 +22,7 @@ PAIRS = (
     ("1string", "2string"),
     ("question1", "question2"),
     ("premise", "hypothesis"),
+    ("premise", "hypo"),
     ("句子1", "句子2"),
     *((first, second) for first in ("question", "query") for second in ("sentence", "answer", "passage")),
     ("query", "title"),
@@ -42,8 +43,9 @@ ANSWERS = ("answers", "answer", "correctanswer", "答案", "正确答案")
 OPTIONS = ("choices", "options", "choice", "endings", "candidates", "选项", "選項")
 TOKENS = ("tokens", "words", "token", "word", "form", "chars", "char", "词", "字")
 TAGS = ("nertags", "nertag", "ner", "tags", "tag", "labels", "label", "标签", "標籤")
+SPLITS = {"train", "training", "dev", "val", "valid", "validation", "test", "testing"}
 _KNOWN = set().union(*LABELS, *TEXTS, *PAIRS, ("context", "answers", "choices", "options", "问题", "答案"))
-_KNOWN |= {"tokens", "tags", "nertags", "similarity", "relevance"}
+_KNOWN |= {"tokens", "tags", "nertags", "similarity", "relevance", "anchor"}
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(q?id|idx|index|guid|uuid|url|date|timestamp)\d?$|^unnamed)|[a-z](ID|Id)$|^(#|序号|编号)$"
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 from xlnet_ernie.data.decoding import TextFile
 from xlnet_ernie.data.json_records import read_json_records
-from xlnet_ernie.data.tables.names import is_known
+from xlnet_ernie.data.tables.names import SPLITS, is_known
 from xlnet_ernie.data.tables.table import MAX_COLUMNS, Row, Table, cell_text
 from xlnet_ernie.errors import FileError
 
@@ -79,7 +79,9 @@ def _unwrap(file: TextFile, whole: dict[str, Any]) -> list[Any]:
     if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):
         return [whole["columns"], *whole["data"]]
     lists = [
-        key for key, value in whole.items() if value and isinstance(value, list) and type(value[0]) is dict
+        key
+        for key, value in whole.items()
+        if value and isinstance(value, list) and (type(value[0]) is dict or key.lower() in SPLITS)
     ]
     if any(isinstance(value, str) and is_known(key) for key, value in whole.items()) and "data" not in lists:
         return []

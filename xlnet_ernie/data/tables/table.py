@@ -70,12 +70,12 @@ class Table:
         cell = self.text(row, column)
         return row.values[column] if row.values and column in self.nested else parse_literal(cell)
 
-    def filled(self, rows: Sequence[Row], column: int, role: str) -> list[str]:
+    def filled(self, rows: Sequence[Row], column: int, role: str, advice: str = "") -> list[str]:
         """A column's cells, of which none may be empty."""
         cells = [self.text(row, column) for row in rows]
         if "" in cells:
             problem = f"has no {role} in {self.describe(column)} (rows like this: {cells.count(''):,})"
-            raise self.error(rows[cells.index("")], problem)
+            raise self.error(rows[cells.index("")], f"{problem}. {advice}" if advice else problem)
         return cells
 
     def holds_lists(self, column: int) -> bool:

@@ -13,7 +13,7 @@ UNTYPED = "ENTITY"  # the type in files whose tags are just B, I and O
 OUTSIDE = {"O", "o", "0", "_", "-"}
 
 _WORD = r"[^\s,;|\x02]+"
-_TYPE = rf"{_WORD}(?: (?!O\b|[BIESLUM][-_]){_WORD})*+"  # "Company Name", but not the tags that follow
+_TYPE = rf"{_WORD}(?: (?!O\b|[BIESLUM][-_]){_WORD})*"  # "Company Name", but not the tags that follow
 _PREFIXED = re.compile(rf"([BIESLUM])(?:[-_]({_TYPE}))?", re.IGNORECASE)
 _SUFFIXED = re.compile(rf"({_WORD})[-_]([BIESLUM])")
 _UNSPACED = re.compile("[\u2e80-\u312f\u3400-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U0003ffff]")

@@ -8,11 +8,11 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
-from xlnet_ernie.data.columns import Column
 from xlnet_ernie.data.decoding import read_text
 from xlnet_ernie.data.fields import Fields
 from xlnet_ernie.data.reading import Roles
 from xlnet_ernie.data.tables import Row, Table
+from xlnet_ernie.data.tables.column import Column
 from xlnet_ernie.data.tables.names import TAGS, TOKENS, normal
 from xlnet_ernie.data.tables.table import cell_text
 from xlnet_ernie.data.tagging.entities import OUTSIDE, AnyTag, Token, look_like_tags, split_tag
@@ -24,6 +24,8 @@ TAG_NAME_FILES = ("label_map.json", "label2id.json", "label.json", "labels.json"
 LONG_SENTENCE = 1000
 _SENTENCE = re.compile(r"(sentence|sent|句子)(id|idx|index|no|num|number|编号)?")
 _DOCUMENT = re.compile(r"(document|doc)(id|idx|index|no|num|number)?")
+_LANGUAGE = re.compile(r"[a-z]{2,3}(?:-[a-z]+)*:(.+)")  # WikiANN's en:Rome
+_PLACE = re.compile(r"(.)\d{1,2}")  # Weibo NER's 北0 京1
 _PHRASES = {"NP", "VP", "PP", "ADVP", "ADJP", "SBAR", "PRT"}
 
 
@@ -48,6 +50,8 @@ def find_tags(fields: Fields) -> int | None:
     if fields.label is not None:
         return fields.label
     table = fields.table
+    if (named := fields.named(("nertags", "nertag"))) is not None and not table.is_blank(named):
+        return named  # even as numbers, beside other tags that are spelled out
     rows = table.rows[:: len(table.rows) // 5000 + 1]
     found = {}
     for column in fields.free:
@@ -92,9 +96,22 @@ def sentences_down(fields: Fields, tag: int | None) -> tuple[list[list[Token]], 
     if not starts and len(table.rows) > LONG_SENTENCE:
         log.warning("%s: no blank line or sentence column divides it, so it is one sentence", table.path)
     tags = ["O"] * len(table.rows) if tag is None else table.filled(table.rows, tag, "tag")
-    tokens = [Token(table.text(row, token), name, row) for row, name in zip(table.rows, tags, strict=True)]
+    bare = _without_notes(table, [table.text(row, token) for row in table.rows])
+    tokens = [Token(*parts) for parts in zip(bare, tags, table.rows, strict=True)]
     sentences = [tokens[start:end] for start, end in pairwise([0, *starts, len(tokens)])]
     return sentences, {"text": [token], "sentence": [marker.index if marker else None]}
+
+
+def _without_notes(table: Table, tokens: list[str]) -> list[str]:
+    """Tokens less what a file adds to every one of them."""
+    characters = {token[:1] for token in tokens if not token.isascii()}
+    for what, pattern in (("language", _LANGUAGE), ("place in its word", _PLACE))[
+        : 1 + (len(characters) > 2)
+    ]:
+        if len(tokens) > 4 and all(map(pattern.fullmatch, tokens)):
+            log.warning("%s: removing the %s that each token has, as in %r", table.path, what, tokens[0])
+            return [pattern.sub(r"\1", token, count=1) for token in tokens]
+    return tokens
 
 
 def _numbers_sentences(table: Table, column: Column) -> bool:
