@@ -52,7 +52,10 @@ def test_no_text_makes_the_graph_fail(exported):
 def test_each_weight_is_stored_once_and_labels_are_recorded(exported):
     model, folder = exported
     stored = tf.train.list_variables(str(folder / "8" / "variables" / "variables"))
-    assert sum(np.prod(shape) for _, shape in stored if shape) == model.count_params()
+    idle = model.backbone.config.width if model.backbone.kind == "xlnet" else 0  # the query stream's start
+    assert sum(np.prod(shape) for _, shape in stored if shape) == model.count_params() - idle
+    if model.tokenizer.kind == "sentencepiece":
+        assert (folder / "8" / "saved_model.pb").read_bytes().count("▁river".encode()) == 1
     assert json.loads((folder / "8" / "assets.extra" / "xlnet_ernie.json").read_text())["labels"] == list(
         model.labels
     )
@@ -66,4 +69,4 @@ def test_a_broken_model_or_a_wrong_folder_publishes_nothing(tmp_path):
     encoder.backbone.task_embeddings.assign(encoder.backbone.task_embeddings * np.nan)
     with pytest.raises(xe.UserError, match="embedding is not finite"):
         xe.export(encoder, tmp_path / "out")
-    assert list((tmp_path / "out").iterdir()) == []
+    assert not (tmp_path / "out").exists()

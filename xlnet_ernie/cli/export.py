@@ -28,12 +28,12 @@ def export(
 ) -> None:
     """Publish a model as the next version in DIR: a SavedModel that takes raw text."""
     from xlnet_ernie.checkpoints.source import check_source
-    from xlnet_ernie.exporting.versions import next_version
+    from xlnet_ernie.exporting.versions import check_versions_folder
 
-    check_source(model)
-    next_version(out)
+    source = check_source(model)
+    check_versions_folder(out)
 
-    from xlnet_ernie.exporting.saved_model import export as publish
+    from xlnet_ernie.exporting.saved_model import publish
     from xlnet_ernie.tasks.finetuning.catalog import load_model
 
-    print(publish(load_model(model, max_length, max_windows), out))
+    print(publish(load_model(model, max_length, max_windows), out, source))

@@ -1,54 +1,56 @@
 """Checks that an export must pass before it is published."""
 
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import tensorflow as tf
-from numpy.typing import ArrayLike
 
-from xlnet_ernie.errors import UserError
+from xlnet_ernie.exporting.agreement import check_agreement
+from xlnet_ernie.exporting.graph_model import GraphModel, Unfit, read_meta_graph
+from xlnet_ernie.exporting.stock_ops import check_ops
+from xlnet_ernie.exporting.storage import check_storage
 from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
 
-PROBES = [b"A plain sentence, with 1,000 reasons.", "中文和 émoji 🙂".encode(), b"", b"\xff\x00 not UTF-8"]
-TOLERANCE = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}  # graph optimisers reorder the arithmetic
-
-
-class GraphModel:
-    """A SavedModel in a graph-mode session, as TF Serving runs it. Eager loading forgives more."""
-
-    def __init__(self, folder: Path) -> None:
-        self.session = tf.compat.v1.Session(graph=tf.Graph())
-        with self.session.graph.as_default():
-            self._signatures = tf.compat.v1.saved_model.load(
-                self.session, ["serve"], str(folder)
-            ).signature_def
-
-    def run(self, name: str, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-        signature = self._signatures[name]
-        feeds = {signature.inputs[key].name: np.array(values, object) for key, values in inputs.items()}
-        return self.session.run({key: output.name for key, output in signature.outputs.items()}, feeds)
+REST_TYPES = (
+    *("string", "bool", "float32", "float64"),
+    *("int8", "int16", "int32", "int64", "uint8", "uint32", "uint64"),
+)
 
 
 def check_export(model: TextEncoder, folder: Path) -> None:
-    """Every signature must give the model's own outputs, a row for each text."""
-    served, tolerance = GraphModel(folder), TOLERANCE[model.compute_dtype]
+    """Raise `Unfit` unless the stock server could serve `folder`, and would give the model's answers."""
+    meta_graph = read_meta_graph(folder)
+    check_ops(meta_graph)
+    for name in model.signatures():
+        _check_outputs(name, meta_graph.signature_def[name])
+    check_storage(model.weights, folder, meta_graph)
     try:
-        for name, signature in model.signatures().items():
-            request = signature.sample(PROBES)
-            outputs = served.run(name, request)
-            expected = model.traced(name)(*map(tf.constant, request.values()))
-            for key, tensor in expected.items():
-                if outputs[key].shape != tensor.shape or tensor.shape[0] != len(PROBES):
-                    raise RuntimeError(f"{key} of the exported {name} does not have a row for each text")
-                if not tensor.dtype.is_floating:
-                    continue
-                if not np.isfinite(tensor).all():
-                    raise UserError(
-                        f"the model's {key} is not finite, so it is not exported. Did training diverge?"
-                    )
-                scale = np.abs(tensor).max(initial=1) if key == "score" else 1  # it may be in the millions
-                if not np.allclose(outputs[key], tensor, rtol=tolerance, atol=tolerance * scale):
-                    raise RuntimeError(f"{key} of the exported {name} differs from the model's")
+        served = GraphModel(folder)
+    except (tf.errors.OpError, ValueError) as error:
+        raise Unfit(f"it does not load in graph mode, as TF Serving loads it: {_cause(error)}") from error
+    try:
+        for name in model.signatures():
+            check_agreement(model, served, name)
+    except tf.errors.OpError as error:
+        raise Unfit(f"{name} fails on a few trial texts: {_cause(error)}") from error
     finally:
         served.session.close()
+
+
+def _check_outputs(name: str, signature: Any) -> None:
+    for key, output in signature.outputs.items():
+        if not output.name:
+            raise Unfit(f"{key} of {name} is ragged or sparse, and a server can send only dense tensors")
+        if (dtype := tf.as_dtype(output.dtype).name) not in REST_TYPES:
+            raise Unfit(f"{key} of {name} is {dtype}, which REST cannot carry")
+        shape = tf.TensorShape(output.tensor_shape)
+        if shape.rank is not None and shape.as_list()[:1] != [None]:
+            raise Unfit(f"{key} of {name} has the shape {shape}, and needs one row for each text")
+
+
+def _cause(error: BaseException) -> str:
+    """The runtime's own message, without the Python stack that is added to it."""
+    while isinstance(error.__context__, tf.errors.OpError):
+        error = error.__context__
+    lines = str(getattr(error, "message", error)).strip().splitlines()
+    return " ".join(line.strip() for line in lines if not line.startswith(("  File ", "Detected at ")))[-600:]

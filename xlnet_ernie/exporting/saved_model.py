@@ -1,16 +1,16 @@
 """Publishing a model as the next version in a TF Serving model folder."""
 
-import json
 from pathlib import Path
 
 import tensorflow as tf
 
-from xlnet_ernie import __version__
-from xlnet_ernie.errors import UserError
+from xlnet_ernie.data.stored import write_json
+from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.exporting.checks import check_export
-from xlnet_ernie.exporting.versions import next_version
+from xlnet_ernie.exporting.provenance import provenance
+from xlnet_ernie.exporting.versions import add_version
 from xlnet_ernie.exporting.warmup import write_warmup
-from xlnet_ernie.files import as_path, atomic_folder
+from xlnet_ernie.files import as_path
 from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
 
 FORMAT_VERSION = 1
@@ -26,26 +26,38 @@ def export(model: TextEncoder, folder: str | Path) -> Path:
             f"export takes a TextEncoder or a fine-tuned model, not a {type(model).__name__}. "
             "Save it with save_pretrained, and load it with TextEncoder.from_pretrained."
         )
-    version = next_version(as_path(folder))
-    with atomic_folder(version, replace=False) as staging:
-        _save(model, staging)
-        check_export(model, staging)
-        extra = staging / "assets.extra"
+    return publish(model, as_path(folder))
+
+
+def publish(model: TextEncoder, folder: Path, source: Path | str | None = None) -> Path:
+    """`export`, recording the folder or hub name that the model has just been loaded from."""
+
+    def write(version: Path) -> None:
+        extra = version / "assets.extra"
         extra.mkdir()
-        write_warmup(model.signatures(), extra)
-        about = {"format_version": FORMAT_VERSION, "xlnet_ernie": __version__, **model.description()}
-        (extra / "xlnet_ernie.json").write_text(
-            json.dumps(about, indent=2, ensure_ascii=False), encoding="utf-8"
-        )
-    return version
+        try:
+            save(model, version)
+            write_warmup(model.signatures(), extra)
+        except tf.errors.OpError as error:  # such as a full disk
+            raise FileError(folder, f"cannot be written: {error.message}") from error
+        about = {"format_version": FORMAT_VERSION, **model.description()}
+        write_json(extra / "xlnet_ernie.json", about | {"provenance": provenance(model, source)})
+        check_export(model, version)
+
+    return add_version(folder, write)
 
 
-def _save(model: TextEncoder, folder: Path) -> None:
+def save(model: TextEncoder, folder: Path) -> None:
+    """Write the signatures, with the weights that they read: no idle pooler or query stream."""
+    functions = {name: model.traced(name).get_concrete_function() for name in model.signatures()}
+    read = {id(tensor) for function in functions.values() for tensor in function.captured_inputs}
     # The graph-mode loader finds only variables tracked as TensorFlow's own, not Keras's wrappers of them.
     # Leaving the Keras model out also leaves out its optimizer.
     root = tf.Module()
-    root.weights = [weight.value for weight in model.weights]
-    root.tokenizer = model.tokenizer
-    functions = {name: model.traced(name).get_concrete_function() for name in model.signatures()}
+    root.weights = [
+        weight.value
+        for weight in model.weights
+        if any(id(replica.handle) in read for replica in getattr(weight.value, "values", [weight.value]))
+    ]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(root, str(folder), functions, options)

@@ -1,6 +1,7 @@
 """SentencePiece's unigram model, with XLNet's text normalisation and digit-comma rule."""
 
 import base64
+import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -12,9 +13,11 @@ from typing import Any
 import numpy as np
 import sentencepiece
 import tensorflow as tf
-import tensorflow_text
 from google.protobuf.message import DecodeError
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec  # type: ignore[attr-defined]
+from tensorflow_text.python.ops.sentencepiece_tokenizer import (
+    gen_sentencepiece_tokenizer as sentencepiece_ops,
+)
 
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.text.characters import (
@@ -72,8 +75,7 @@ class SentencePieceTokenizer(Tokenizer):
         self._characters = _character_map(
             lowercase, strip_accents, proto.normalizer_spec.precompiled_charsmap
         )
-        with tf.init_scope():
-            self._sentencepiece = tensorflow_text.SentencepieceTokenizer(plain_model)
+        self._plain_model = plain_model
         alphabet = [SPACE, *(ord(piece) for piece in self.pieces if len(piece) == 1)]
         self._is_known = constant(np.isin(np.arange(max(alphabet) + 2), alphabet), tf.bool)
         self._commas = _CommaRule(processor) if any(map(ends_in_digit_comma, self.pieces)) else None
@@ -101,8 +103,7 @@ class SentencePieceTokenizer(Tokenizer):
 
     def _split(self, normalized: Normalized) -> Tokens:
         parts = self._parts(normalized)
-        ids, byte_starts, byte_ends = self._sentencepiece.tokenize_with_offsets(join(normalized.codes, parts))
-        token_splits = tf.cast(ids.row_splits, tf.int32)
+        ids, token_splits, byte_starts, byte_ends = self._pieces_of(join(normalized.codes, parts))
 
         # The op counts bytes from the start of each part.
         widths = tf.raw_ops.Bucketize(input=normalized.codes, boundaries=[0, 0x80, 0x800, 0x10000])
@@ -112,11 +113,24 @@ class SentencePieceTokenizer(Tokenizer):
         visible_before_byte = tf.concat(
             [tf.gather(visible_splits, owners_of(byte_splits)), visible_splits[-1:]], 0
         )
-        starts = tf.gather(visible_before_byte, origins + tf.cast(byte_starts.values, tf.int32))
-        ends = tf.gather(visible_before_byte, origins + tf.cast(byte_ends.values, tf.int32))
+        starts = tf.gather(visible_before_byte, origins + tf.cast(byte_starts, tf.int32))
+        ends = tf.gather(visible_before_byte, origins + tf.cast(byte_ends, tf.int32))
         row_splits = tf.gather(token_splits, tf.searchsorted(parts, normalized.row_splits))
-        tokens = Tokens(ids.values, starts, ends, row_splits)
+        tokens = Tokens(ids, starts, ends, row_splits)
         return self._commas(tokens) if self._commas else tokens
+
+    def _pieces_of(self, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """Ids, their row splits, and their starts and ends in bytes.
+
+        A SavedModel would store the model of tensorflow-text's own class twice. Here it is part of one
+        function, and its name lets every call of that share one parsed copy.
+        """
+        name = f"sentencepiece_{hashlib.sha256(self._plain_model).hexdigest()}"
+        handle = sentencepiece_ops.sentencepiece_op(model=self._plain_model, shared_name=name)
+        plain = {"nbest_size": 0, "alpha": 1.0, "add_bos": False, "add_eos": False, "reverse": False}
+        return sentencepiece_ops.sentencepiece_tokenize_with_offsets_op(
+            handle, texts, **plain, out_type=tf.int32, Tsplits=tf.int32
+        )
 
     def _parts(self, normalized: Normalized) -> tf.Tensor:
         """The bounds of the texts, and cuts in long runs of unknown characters.

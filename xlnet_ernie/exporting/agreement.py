@@ -1,0 +1,94 @@
+"""Whether an export gives the model's own outputs: numbers within rounding, and all else exactly.
+
+Graph optimisers reorder the arithmetic, so a tie may fall either way. A row counts as tied only if a nudge to
+the export's weights changes its answer. That needs no knowledge of the task.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from xlnet_ernie.exporting.graph_model import GraphModel, Outputs, Unfit
+from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
+
+PROBES = [b"A plain sentence, with 1,000 reasons.", "中文和 émoji 🙂".encode(), b"", b"\xff\x00 not UTF-8"]
+TOLERANCE = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+NUDGES = 4  # each is tried in both directions
+
+
+def check_agreement(model: TextEncoder, served: GraphModel, name: str) -> None:
+    """The probes together, and then one alone: a server merges requests, and cuts the outputs by row."""
+    tolerance, request = TOLERANCE[model.compute_dtype], model.signatures()[name].sample(PROBES)
+    tensors = model.traced(name)(*map(tf.constant, request.values()))
+    expected = {key: tensor.numpy() for key, tensor in tensors.items()}
+    together = served.run(name, request)
+    alone = served.run(name, {key: values[:1] for key, values in request.items()})
+    for key, values in expected.items():
+        if together[key].shape[:1] != (len(PROBES),) or alone[key].shape[:1] != (1,):
+            raise Unfit(f"{key} of {name} does not have one row for each text")
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise Unfit(f"its {key} is not finite. Did training diverge?")
+
+    @cache
+    def shifts() -> list[Outputs]:
+        return [distances(nudged, together) for nudged in _nudged(served, name, request, tolerance)]
+
+    first = {key: values[:1] for key, values in together.items()}
+    for gaps, problem in (
+        (distances(together, expected), "differs from the model's"),
+        (distances(alone, first), "depends on the other texts in a request"),
+    ):
+        for key, by_row in gaps.items():
+            for row in np.flatnonzero(by_row > tolerance).tolist():
+                if not _is_tie(row, key, by_row[row] - tolerance, shifts()):
+                    raise Unfit(f"{key} of the exported {name} {problem}, for the text {PROBES[row]!r}")
+
+
+def distances(found: Outputs, expected: Outputs) -> Outputs:
+    """For each output, how far apart each row is. Unequal strings, integers and flags are infinitely far."""
+    gaps = {}
+    for key, wanted in expected.items():
+        shape = np.maximum(found[key].shape, wanted.shape)
+        left, right = _padded(found[key], shape), _padded(wanted, shape)
+        if wanted.dtype.kind == "f":
+            scale = np.abs(right).max(initial=1) if key == "score" else 1  # it may be in the millions
+            apart = np.nan_to_num(np.abs(left - right) / (scale + np.abs(right)), nan=np.inf)
+        else:
+            apart = np.where(left == right, 0, np.inf)
+        gaps[key] = apart.max(axis=tuple(range(1, apart.ndim)), initial=0)
+    return gaps
+
+
+def _padded(values: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    blank = np.full(shape, b"" if values.dtype == object else 0, values.dtype)
+    blank[tuple(map(slice, values.shape))] = values
+    return blank
+
+
+def _is_tie(row: int, key: str, excess: float, shifts: Sequence[Outputs]) -> bool:
+    """Whether a nudge changed the row's answer. Its numbers may then be off by as much as they moved."""
+    flipped = [shift for shift in shifts if any(np.isinf(by_row[row]) for by_row in shift.values())]
+    return any(np.isinf(excess) or excess <= shift[key][row] for shift in flipped)
+
+
+def _nudged(served: GraphModel, name: str, request: Mapping[str, Any], size: float) -> Iterator[Outputs]:
+    """The outputs with every weight moved by up to `size` of itself. Only the session's copies change."""
+    with served.session.graph.as_default() as graph:
+        variables = [op for op in graph.get_operations() if op.type == "VarHandleOp"]
+        reads, feeds, writes = [], [], []
+        for variable in variables:
+            if (dtype := variable.get_attr("dtype")).is_floating:
+                reads.append(tf.raw_ops.ReadVariableOp(resource=variable.outputs[0], dtype=dtype))
+                feeds.append(tf.compat.v1.placeholder(dtype))
+                writes.append(tf.raw_ops.AssignVariableOp(resource=variable.outputs[0], value=feeds[-1]))
+    weights, rng = served.session.run(reads), np.random.default_rng(0)
+    for _ in range(NUDGES):
+        steps = [weight * (rng.random(weight.shape, np.float32) * 2 - 1) * size for weight in weights]
+        for sign in (1, -1):
+            moved = (weight + sign * step for weight, step in zip(weights, steps, strict=True))
+            served.session.run(writes, dict(zip(feeds, moved, strict=True)))
+            yield served.run(name, request)
+    served.session.run(writes, dict(zip(feeds, weights, strict=True)))
