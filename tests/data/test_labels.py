@@ -51,7 +51,7 @@ def test_a_named_label_is_not_taken_for_the_text_when_labels_are_not_read(save):
     assert [(e.text, e.label) for e in examples] == [("the soup was cold", None), ("what a view", None)]
 
 
-MARKS = "text,joy,anger,fear\nso good,1,0,0\nso bad,0,TRUE,1.0\nso dull,0,0,0\n"
+MARKS = "text,joy,anger,fear\nso good,1,0,0\nso bad,0,TRUE,1E+00\nso dull,0,0,0\n"
 
 
 @pytest.mark.parametrize("flag", [None, "2-4", "joy, anger,4", "4-3,2"])
@@ -70,6 +70,11 @@ def test_the_model_or_a_flag_picks_among_columns_of_marks(save):
     with pytest.raises(FileError, match=r"'joy' or 'quality' or 'fear'.*--label 2-4"):
         labels(save(MARKS.replace("anger", "quality")))
     assert labels(save(MARKS.replace("anger", "label"))) == ["0", "TRUE", "0"]
+
+
+def test_a_faulty_mark_is_named_and_does_not_hide_its_class(save):
+    with pytest.raises(FileError, match="line 14: 'anger' holds something other"):
+        labels(save(MARKS + "so good,1,0,0\n" * 9 + "so odd,0,#N/A,0\n"))
 
 
 def test_one_mark_in_every_row_is_one_label(save):

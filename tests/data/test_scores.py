@@ -33,7 +33,7 @@ def test_numbers_as_people_write_them(save, cells, separator, expected):
     [
         (table(["950", "1,250"]), "line 3: the comma in '1,250' could mark decimals or thousands"),
         (table(["2,5", "1.250"]), "line 3: '1.250' in 'score' is not a number"),
-        (table(["1", "inf"]), "line 3: 'inf'"),
+        (table(["1", "inf"]), "line 3: 'inf'.*--skip-label='inf'"),
         (table(["good", "bad"]), "line 2: .*the task is classify"),
         (table(["1", ""]), "line 3: has no score"),
         ("text,taste,price\nso good,1.5,3\nso bad,0.5,2\n", "'taste' or 'price'. Choose with --label"),

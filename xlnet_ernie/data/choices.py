@@ -177,7 +177,9 @@ def _right_options(
 def _key(cell: str) -> str:
     """ "(b)", "B." and "Option B" are all B, and "2.0" is 2."""
     plain = unicodedata.normalize("NFKC", cell).upper()
-    key = re.fullmatch(r"(?:OPTION|CHOICE|ANSWER|选项)?[\s_(\[]*([A-Z]|\d+)(?:[.,]0+|[.):\]、])?", plain)
+    key = re.fullmatch(
+        r"(?:OPTION|CHOICE|ANSWER|选项)?[\s_(\[]*([A-Z]|\d+)(?:[.,]0+|(?:\.0+)?E\+0+|[.):\]、])?", plain
+    )
     return key[1] if key else plain
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from xlnet_ernie.data.columns import ColumnFinder, Columns
-from xlnet_ernie.data.labels import SKIP_EMPTY, settle_spellings, warn_of_stray_labels, without_skipped
+from xlnet_ernie.data.labels import how_to_skip, settle_spellings, warn_of_stray_labels, without_skipped
 from xlnet_ernie.data.reading import Reading, Roles, first
 from xlnet_ernie.data.tables import Row, Table, read_table
-from xlnet_ernie.data.tables.column import TRUTH
+from xlnet_ernie.data.tables.column import truth
 from xlnet_ernie.data.tables.prefixed import read_prefixed
-from xlnet_ernie.data.tables.table import cell_text, shorten
+from xlnet_ernie.data.tables.table import cell_text
 from xlnet_ernie.errors import FileError
 
 __all__ = ["Columns", "Example", "open_examples", "read_examples"]
@@ -125,7 +125,7 @@ def _is_multi_label(table: Table, column: int, separator: str | None, expected: 
 
 
 def _single_labels(table: Table, rows: list[Row], column: int, known: Sequence[str] | None) -> list[str]:
-    cells = table.filled(rows, column, "label", SKIP_EMPTY)
+    cells = table.filled(rows, column, "label", how_to_skip(""))
     spellings = settle_spellings(table, list(zip(rows, cells, strict=True)), known)
     labels = [spellings[cell] for cell in cells]
     if known is None:
@@ -164,10 +164,10 @@ def _marked_labels(
 
 def _is_marked(table: Table, row: Row, column: int) -> bool:
     cell = "" if column in row.absent else table.text(row, column).casefold()
-    if cell not in TRUTH and cell not in ("", "x"):
-        advice = f"To leave such rows out, give --skip-label={shorten(row.cell(column))!r}."
+    if (marked := {"": False, "x": True}.get(cell, truth(cell))) is None:
+        advice = how_to_skip(row.cell(column))
         raise table.error(row, f"{table.describe(column)} holds something other than 0 and 1. {advice}")
-    return TRUTH.get(cell, cell == "x")
+    return marked
 
 
 def _listed(table: Table, row: Row, column: int, separator: str | None) -> list[str]:

@@ -15,7 +15,6 @@ log = logging.getLogger(__name__)
 
 _WHOLE_NUMBER = re.compile(r"\+?(-?\d+)([.,]0{1,2}|\.0+|(\.0+)?e\+?0+)?")  # NumPy writes 1.000e+00
 MISSING = {"-", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"}  # \N is how databases write it
-SKIP_EMPTY = "To leave such rows out, give --skip-label=''."
 
 
 def without_skipped(table: Table, columns: Sequence[int], skipped: Sequence[str]) -> Table:
@@ -41,7 +40,7 @@ def settle_spellings(
     spellings = _spellings(Counter(label for _, label in written), known)
     for row, label in written:
         if label not in spellings:
-            advice = f"{suggest(label, known or ())} {_skip(label)}"
+            advice = f"{suggest(label, known or ())} {how_to_skip(label)}"
             if mark := _joining_mark(label, known or ()):
                 advice = f"If it is several labels, give --label-separator {mark!r}."
             raise table.error(row, f"the label {shorten(label)!r} was not seen in training. {advice}")
@@ -69,10 +68,10 @@ def warn_of_stray_labels(table: Table, rows: list[Row], labels: list[str]) -> No
             problem = f"no other row has the label {shorten(label)!r}"
         else:
             continue
-        table.warn([rows[labels.index(label)]], f"{problem}. It is read as a class. {_skip(label)}")
+        table.warn([rows[labels.index(label)]], f"{problem}. It is read as a class. {how_to_skip(label)}")
 
 
-def _skip(label: str) -> str:
+def how_to_skip(label: str) -> str:
     return f"To leave such rows out, give --skip-label={shorten(label)!r}."
 
 

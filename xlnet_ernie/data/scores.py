@@ -9,12 +9,12 @@ from pathlib import Path
 from xlnet_ernie.data.candidates import check_query_is_first, spread_candidates
 from xlnet_ernie.data.columns import ColumnFinder, Columns
 from xlnet_ernie.data.examples import table_of_texts, texts_of
-from xlnet_ernie.data.labels import SKIP_EMPTY, without_skipped
+from xlnet_ernie.data.labels import how_to_skip, without_skipped
 from xlnet_ernie.data.reading import Reading, first
 from xlnet_ernie.data.tables import Row, Table
+from xlnet_ernie.data.tables.column import truth
 from xlnet_ernie.data.tables.table import shorten
 
-_TRUTH = {"true": "1", "yes": "1", "是": "1", "false": "0", "no": "0", "否": "0"}
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
 _SPACED_GROUP = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))")
 
@@ -93,20 +93,23 @@ def _reading(
 
 
 def _scores(table: Table, rows: list[Row], column: int) -> list[float]:
-    table.filled(rows, column, "score", SKIP_EMPTY)
+    table.filled(rows, column, "score", how_to_skip(""))
     cells = [_tidy(row.cell(column)) for row in table.rows]  # a limit must not change what a comma means
     point = _decimal_mark(table, [cell.removesuffix("%").strip() for cell in cells])
     scores = [_number(cell, point) for cell in cells[: len(rows)]]
     for row, score in zip(rows, scores, strict=True):
         if not math.isfinite(score):
             problem = f"{shorten(row.cell(column))!r} in {table.describe(column)} is not a number."
-            raise table.error(row, f"{problem} For classes, the task is classify.")
+            some = any(map(math.isfinite, scores))
+            advice = how_to_skip(row.cell(column)) if some else "For classes, the task is classify."
+            raise table.error(row, f"{problem} {advice}")
     return scores
 
 
 def _tidy(cell: str) -> str:
     plain = unicodedata.normalize("NFKC", cell).lower().replace("−", "-").lstrip("'")
-    return _TRUTH.get(plain) or _SPACED_GROUP.sub("", plain)
+    said = truth(plain) if plain.isalpha() else None
+    return _SPACED_GROUP.sub("", plain) if said is None else str(int(said))
 
 
 def _decimal_mark(table: Table, cells: list[str]) -> str:

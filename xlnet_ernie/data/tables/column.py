@@ -14,8 +14,7 @@ _DATE_PART = re.compile(
     r"\b(?:(?i:mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
     r"|[A-Z]{2,4}|[ap]m|at)\b|(?<=\d)(?:st|nd|rd|th)\b|[年月日时分秒]|[上下]午"
 )
-TRUTH = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "是"), True)
-TRUTH |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", "否"), False)
+_TRUTH = {"true": True, "yes": True, "是": True, "false": False, "no": False, "否": False}
 
 
 class Column:
@@ -42,9 +41,10 @@ class Column:
     def fractional(self) -> bool:
         return self.numeric and any(float(value.replace(",", ".")) % 1 for value in self.values)
 
-    @property
+    @cached_property
     def binary(self) -> bool:
-        return self.mostly_filled and all(value.casefold() in TRUTH for value in self.values)
+        """Nearly all 0 and 1, so that a faulty cell is named and does not hide its column."""
+        return self.mostly_filled and fmean(truth(value) is not None for value in self.values) >= 0.9
 
     @property
     def codes(self) -> bool:
@@ -73,6 +73,13 @@ class Column:
     @property
     def repeats(self) -> bool:
         return self.distinct <= 0.7 * len(self.values)
+
+
+def truth(cell: str) -> bool | None:
+    """What a cell says if it is 0 or 1 in any spelling, or a word such as `no`."""
+    if NUMBER.fullmatch(cell):
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    return _TRUTH.get(cell.casefold())
 
 
 def _without_date(value: str) -> str:
