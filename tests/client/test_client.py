@@ -128,6 +128,7 @@ def test_version_0_is_a_version(echo):
         ({"retries": -1}, "retries"),
         ({"timeout": float("nan")}, "timeout"),
         ({"tls_cert": __file__}, "give both"),
+        ({"tls_ca": ""}, "cannot be read"),
         ({"tls_ca": __file__}, "not in PEM form"),
     ],
 )

@@ -1,5 +1,6 @@
 """`serve`'s command line, as far as the server that it would start."""
 
+import os
 import shlex
 
 import pytest
@@ -52,6 +53,11 @@ def test_our_own_defaults(parsed):
     server = parsed("TOY")
     assert (server.name, server.host, server.rest_port, server.tls) == ("toy", "127.0.0.1", None, None)
     assert (server.options, server.batching) == (Options(), Batching())
+
+
+def test_tensorflows_log_is_off_whatever_the_environment_says_since_it_can_quote_an_input(parsed):
+    parsed("TOY")
+    assert os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
 
 
 def test_every_stock_flag_is_accepted_and_those_without_effect_are_named(parsed, caplog):

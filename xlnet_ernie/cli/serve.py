@@ -84,7 +84,7 @@ def serve(
     from xlnet_ernie.cli import serve_settings as settings
     from xlnet_ernie.server import Limits, Server
 
-    flags = context.meta.get("stock_flags") or stock_flags.split_arguments([], [], [])[0]
+    flags = context.meta["stock_flags"]
     if flags["rest_api_port"] is not None:
         rest_port = flags["rest_api_port"] or None
     limits = Limits(max_request_mib * 2**20, max_rows, max_characters, max_waiting, workers)

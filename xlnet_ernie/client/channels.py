@@ -11,9 +11,9 @@ from xlnet_ernie.errors import UserError
 
 
 def credentials(ca: File | None, cert: File | None, key: File | None) -> grpc.ChannelCredentials:
-    if bool(cert) != bool(key):
+    if (cert is None) != (key is None):
         raise UserError("a client certificate and its key go together: give both")
-    ca_pem, cert_pem, key_pem = (read_pem(path) if path else None for path in (ca, cert, key))
+    ca_pem, cert_pem, key_pem = (None if path is None else read_pem(path) for path in (ca, cert, key))
     trial = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if ca_pem:
         load_authority(trial, ca_pem)

@@ -90,7 +90,7 @@ class Client:
         self.target, self.name, self.version, self.label = target, name, version, label
         self.timeout, self.retries = _seconds(timeout), retries
         self._signatures: dict[str, Signature] = {}
-        self._secure = bool(tls or tls_ca or tls_cert or tls_key or tls_server_name)
+        self._secure = tls or any(x is not None for x in (tls_ca, tls_cert, tls_key, tls_server_name))
         trust = credentials(tls_ca, tls_cert, tls_key) if self._secure else None
         self._channel = open_channel(target, trust, tls_server_name)
 

@@ -57,7 +57,7 @@ class Catalog:
 
     def _prepare(self, config: ModelConfig) -> Versions:
         earlier = self.models.get(config.name)
-        if earlier and earlier.config == config and earlier.loaded:
+        if earlier and earlier.config == config:
             return earlier
         versions = Versions(config, self._loader, earlier)
         try:

@@ -155,5 +155,4 @@ class GrpcApi:
                 return int(self._server.add_secure_port(where, tls.grpc_credentials()))
             return int(self._server.add_insecure_port(where))
         except RuntimeError:
-            hint = " gRPC also needs an RSA or ECDSA P-256 key." if tls else ""
-            raise UserError(f"cannot listen on {where}. Is the port in use?{hint}") from None
+            raise UserError(f"cannot listen on {where}. Is the port in use?") from None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.server.catalog import Catalog
-from xlnet_ernie.server.folders import Stamp, stamp
+from xlnet_ernie.server.folders import Stamp, find_versions, stamp
 from xlnet_ernie.server.model_config import ModelConfig, read_config_file
 from xlnet_ernie.server.status import Refusal
 
@@ -77,5 +77,5 @@ class ConfigFile:
 
 def _stamp(folder: Path) -> Stamp:
     with suppress(OSError):
-        return stamp(folder)
+        return frozenset().union(*map(stamp, find_versions(folder).values()))
     return frozenset()
