@@ -130,6 +130,7 @@ def begin(server, body, sent):
     connection.sendall(head.encode())
     assert b"100 Continue" in connection.recv(100)
     connection.sendall(body[:sent])
+    call(server, "/health/live")  # "100 Continue" leaves just before the handler starts, on the same loop.
     return connection
 
 
