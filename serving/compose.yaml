@@ -1,20 +1,27 @@
 # Serves models/sentiment, from the repository's root:
 #   MODEL_NAME=sentiment docker compose -f serving/compose.yaml up --build
-# MODELS is the folder that holds the model's folder.
+# MODELS is the folder that holds the model's folder: an absolute path, or one relative to this file.
 services:
   server:
     build: ..
     image: xlnet-ernie
+    # For several models, or versions under labels:
+    # command: [--model_config_file=/configs/models.config]
     environment:
       MODEL_NAME: ${MODEL_NAME:-model}
     volumes:
-      - ${MODELS:-../models}:/models:ro
+      - type: bind
+        source: ${MODELS:-../models}
+        target: /models
+        read_only: true
+      - ./configs:/configs:ro
     ports:
-      # The server has no authentication, so only this machine may reach it.
+      # Without mutual TLS anyone who reaches the server may use it, so only this machine does.
       - "127.0.0.1:8500:8500"
       - "127.0.0.1:8501:8501"
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]
-    stop_grace_period: 35s
+    security_opt: ["no-new-privileges:true"]
+    stop_grace_period: 35s # longer than --drain-seconds
     restart: unless-stopped

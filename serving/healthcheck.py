@@ -1,16 +1,18 @@
-"""The image's HEALTHCHECK: exit 0 if the server on this machine is serving. Usage: healthcheck.py [PORT]"""
+"""The image's HEALTHCHECK: exit 0 if every model is being served.
 
+It asks the health port, which stays plain HTTP whatever happens to the other ports and their TLS.
+"""
+
+import os
 import sys
+from http.client import HTTPConnection, HTTPException
 
-import grpc
-from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
-from grpc_health.v1.health_pb2_grpc import HealthStub
-
-port = int(sys.argv[1]) if len(sys.argv) > 1 else 8500
-with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
-    try:
-        status = HealthStub(channel).Check(HealthCheckRequest(), timeout=5).status
-    except grpc.RpcError as error:
-        sys.exit(error.code().name)
-if status != HealthCheckResponse.SERVING:
-    sys.exit(HealthCheckResponse.ServingStatus.Name(status))
+port = int(os.environ["SERVER_HEALTH_PORT"])
+connection = HTTPConnection("127.0.0.1", port, timeout=5)
+try:
+    connection.request("GET", "/health/ready")
+    status = connection.getresponse().status
+except (OSError, HTTPException) as error:
+    sys.exit(f"no answer on port {port}: {error}")
+if status != 200:
+    sys.exit(f"not ready: HTTP {status}")

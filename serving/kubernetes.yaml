@@ -14,8 +14,12 @@ spec:
   template:
     metadata:
       labels: {app: xlnet-ernie}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8501"
+        prometheus.io/path: /monitoring/prometheus/metrics
     spec:
-      terminationGracePeriodSeconds: 40
+      terminationGracePeriodSeconds: 40 # longer than preStop and --drain-seconds together
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true
@@ -23,23 +27,25 @@ spec:
       containers:
         - name: server
           image: xlnet-ernie:0.1.0
+          args: [--drain-seconds=25]
           env:
             - {name: MODEL_NAME, value: sentiment}
           ports:
             - {name: grpc, containerPort: 8500}
             - {name: rest, containerPort: 8501}
+            - {name: health, containerPort: 8502} # plain HTTP, so the probes also work under TLS
           startupProbe:
-            grpc: {port: 8500}
+            httpGet: {port: health, path: /health/ready}
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 60
           readinessProbe:
-            grpc: {port: 8500}
+            httpGet: {port: health, path: /health/ready}
             periodSeconds: 5
             timeoutSeconds: 5
-          # Not the health service: a restart would not bring back a model that was removed.
+          # Not readiness: a restart would not bring back a model that was removed.
           livenessProbe:
-            tcpSocket: {port: 8500}
+            httpGet: {port: health, path: /health/live}
             periodSeconds: 15
             timeoutSeconds: 5
           lifecycle:
