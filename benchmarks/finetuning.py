@@ -10,19 +10,18 @@ import argparse
 import json
 import math
 import os
-import re
 import shutil
 import subprocess
 import sys
 from collections import Counter
 from collections.abc import Callable
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 import finetuning_data as cut
 import numpy as np
+from served import serving
 
 from xlnet_ernie.cli.quiet import hide_library_messages
 from xlnet_ernie.client import Client
@@ -109,25 +108,6 @@ def file_of(file, name, options):
     return path
 
 
-@contextmanager
-def serving(folder):
-    """A client of `serve`, on a free port of the loopback address."""
-    with subprocess.Popen(
-        [*COMMAND, "serve", folder, "--port", "0"], stderr=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            for line in server.stderr:
-                print(line, end="", file=sys.stderr)
-                if found := re.search(r"gRPC on (127\.0\.0\.1:\d+)", line):
-                    break
-            else:
-                sys.exit("The server did not start.")
-            with Client(found[1], folder.name, timeout=3600) as client:
-                yield client
-        finally:
-            server.terminate()
-
-
 def baseline(run, model, training, rows):
     """The score of a guesser that reads no text, where that is not simply zero."""
     if run.task == "classify":
@@ -165,10 +145,9 @@ def measure(name, run, options):
 
     model = load_model(folder)
     training, rows = model.read_training(train, Columns(), limit), model.read(held_out, Columns())
-    with serving(versions) as client:
-        model.answer = lambda signature, **inputs: client.predict(
-            inputs, signature
-        )  # so `score` asks the server
+    with serving(versions) as server, Client(server.target, versions.name, timeout=3600) as client:
+        # This makes `score` ask the server.
+        model.answer = lambda signature, **inputs: client.predict(inputs, signature)
         served = model.score(rows)
     shown = (
         " ".join(arguments).replace(f"{options.out}/data/", "DIR/data/").replace(f"{options.data}/", "DATA/")
