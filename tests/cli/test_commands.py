@@ -1,9 +1,6 @@
 """The commands, as a user types them."""
 
-import io
 import json
-import logging
-import os
 import subprocess
 import sys
 
@@ -12,29 +9,8 @@ import pytest
 
 from tests.corpus.samples import random_documents, write_corpus
 from tests.samples import ENCODER, RECIPE, labelled
-from xlnet_ernie.cli.main import COMMANDS, main
+from xlnet_ernie.cli.main import COMMANDS
 from xlnet_ernie.server import Server
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """Runs a command in this process, which saves importing TensorFlow again."""
-    log = logging.getLogger("xlnet_ernie")
-    for name in ("handlers", "propagate"):
-        monkeypatch.setattr(log, name, getattr(log, name))
-    monkeypatch.setattr("os.environ", os.environ.copy())
-
-    def run(*arguments, stdin="", status=0):
-        monkeypatch.setattr("sys.argv", ["xlnet-ernie", *map(str, arguments)])
-        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        printed = capsys.readouterr()
-        assert stopped.value.code == status, printed.err
-        return printed.err if status else printed.out
-
-    yield run
-    log.setLevel(logging.NOTSET)
 
 
 def process(*arguments, before=""):
