@@ -7,6 +7,7 @@ from tests.models import toy
 from tests.models.toy import B, P, Q, assert_close
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.layers import Memory, permutation_mask
+from xlnet_ernie.layers.randomness import Dropout
 from xlnet_ernie.models.xlnet import XLNet
 
 both = pytest.mark.parametrize("kind", toy.KINDS)
@@ -105,7 +106,7 @@ def test_dropout_acts_where_the_original_has_it_and_only_in_training(kind, rng, 
             dropped.append((tuple(inputs.shape), self.rate))
         return inputs
 
-    monkeypatch.setattr(keras.layers.Dropout, "call", record)
+    monkeypatch.setattr(Dropout, "call", record)
     model, given = toy.backbone(kind, dropout=0.3, attention_dropout=0.2), toy.inputs(rng)
     model(given)
     assert dropped == []

@@ -8,6 +8,7 @@ from keras import ops
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.layers.attention import Attention, View
 from xlnet_ernie.layers.basic import ACTIVATIONS, Linear, Tensor, layer_norm, serializable
+from xlnet_ernie.layers.randomness import Dropout
 
 
 @serializable
@@ -24,7 +25,7 @@ class TwoStreamAttention(keras.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.attention = attention
-        self.dropout = keras.layers.Dropout(dropout, dtype=self.dtype_policy)
+        self.dropout = Dropout(dropout, dtype=self.dtype_policy)
         self.norm = layer_norm(attention.width, epsilon, self.dtype_policy)
         self.built = True
 
@@ -70,8 +71,8 @@ class EncoderBlock(keras.Layer):
         self.contract = Linear(config.feed_forward, width, stddev=stddev, dtype=dtype)
         self.activation = ACTIVATIONS[config.activation]
         inner_rate = config.dropout if config.backbone == "xlnet" else 0.0  # BERT has no dropout here
-        self.inner_dropout = keras.layers.Dropout(inner_rate, dtype=dtype)
-        self.dropout = keras.layers.Dropout(config.dropout, dtype=dtype)
+        self.inner_dropout = Dropout(inner_rate, dtype=dtype)
+        self.dropout = Dropout(config.dropout, dtype=dtype)
         self.norm = layer_norm(width, config.norm_epsilon, dtype)
         self.built = True
 

@@ -11,6 +11,7 @@ from keras import ops
 
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.layers.basic import ACTIVATIONS, Linear, Tensor, layer_norm, project
+from xlnet_ernie.layers.randomness import Dropout
 from xlnet_ernie.models.backbone import Backbone
 
 
@@ -20,7 +21,7 @@ class ClassHead(keras.Layer):
     def __init__(self, config: EncoderConfig, classes: int, pooled: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.pooled = pooled
-        self.dropout = keras.layers.Dropout(config.dropout, dtype=self.dtype_policy)
+        self.dropout = Dropout(config.dropout, dtype=self.dtype_policy)
         self.out = Linear(config.width, classes, stddev=config.initializer_range, dtype=self.dtype_policy)
         self.built = True
 

@@ -7,6 +7,7 @@ from keras import ops
 
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.layers.basic import Linear, Tensor, gather_rows, layer_norm
+from xlnet_ernie.layers.randomness import Dropout
 
 LONGEST_ANSWER = 128  # pieces; XLNet's 64 is too few for a tenth of CMRC's trial set
 EXCLUDED = -1e9
@@ -32,7 +33,7 @@ class AnswerHead(keras.Layer):
         self.end_norm = layer_norm(width, config.norm_epsilon, dtype)
         self.end_out = linear(width, 1, use_bias=False)
         self.none_dense, self.none_out = linear(2 * width, width), linear(width, 1, use_bias=False)
-        self.dropout = keras.layers.Dropout(config.dropout, dtype=dtype)
+        self.dropout = Dropout(config.dropout, dtype=dtype)
         self.built = True
 
     def call(
