@@ -8,7 +8,7 @@ import xlnet_ernie as xe
 from tests.models.toy import randomize
 from tests.samples import TEXTS, checkpoint
 from xlnet_ernie.client import Client
-from xlnet_ernie.exporting.checks import GraphModel
+from xlnet_ernie.runtime.graph_model import GraphModel
 from xlnet_ernie.server import Server
 
 
@@ -52,8 +52,10 @@ def test_no_text_makes_the_graph_fail(exported):
 def test_each_weight_is_stored_once_and_labels_are_recorded(exported):
     model, folder = exported
     stored = tf.train.list_variables(str(folder / "8" / "variables" / "variables"))
-    idle = model.backbone.config.width if model.backbone.kind == "xlnet" else 0  # the query stream's start
-    assert sum(np.prod(shape) for _, shape in stored if shape) == model.count_params() - idle
+    expected, config = model.count_params(), model.backbone.config
+    if config.backbone == "xlnet":  # no query stream, and position keys in place of their kernels
+        expected += config.layers * config.width * (2 * model.max_length - config.width) - config.width
+    assert sum(np.prod(shape) for _, shape in stored if shape) == expected
     if model.tokenizer.kind == "sentencepiece":
         assert (folder / "8" / "saved_model.pb").read_bytes().count("▁river".encode()) == 1
     assert json.loads((folder / "8" / "assets.extra" / "xlnet_ernie.json").read_text())["labels"] == list(

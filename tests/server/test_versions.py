@@ -174,7 +174,7 @@ def test_a_swapped_version_finishes_its_requests_and_is_then_freed_unasked(folde
 
     def recorded(self, *arguments):
         init(self, *arguments)
-        graphs.append(weakref.ref(self._session.graph))
+        graphs.append(weakref.ref(self._graph.session.graph))
 
     monkeypatch.setattr(Model, "__init__", recorded)
     with Server(folder, poll_seconds=0.05) as server, connect(server.port) as channel:

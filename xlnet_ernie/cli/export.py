@@ -25,6 +25,9 @@ def export(
     ],
     max_length: MaxLength = None,
     max_windows: MaxWindows = None,
+    int8: Annotated[
+        bool, typer.Option("--int8", help="Add int8 weights, which `serve` runs faster and less exactly.")
+    ] = False,
 ) -> None:
     """Publish a model as the next version in DIR: a SavedModel that takes raw text."""
     from xlnet_ernie.checkpoints.source import check_source
@@ -36,4 +39,4 @@ def export(
     from xlnet_ernie.exporting.saved_model import publish
     from xlnet_ernie.tasks.finetuning.catalog import load_model
 
-    print(publish(load_model(model, max_length, max_windows), out, source))
+    print(publish(load_model(model, max_length, max_windows), out, source, int8))

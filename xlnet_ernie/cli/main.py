@@ -3,7 +3,6 @@
 import io
 import logging
 import os
-import platform
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -12,6 +11,7 @@ import typer
 
 from xlnet_ernie import __version__
 from xlnet_ernie.cli.quiet import hide_library_messages
+from xlnet_ernie.cli.tuning import tune_for_training
 from xlnet_ernie.errors import UserError
 
 COMMANDS = (
@@ -44,9 +44,8 @@ def _start(
 ) -> None:
     """Pre-train, fine-tune, export and serve XLNet and ERNIE 2.0 text encoders."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    if context.invoked_subcommand in ("pretrain", "finetune", "demo") and platform.machine() == "x86_64":
-        # TensorFlow leaves oneDNN off on some processors, where a training step is much faster with it.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if context.invoked_subcommand in ("pretrain", "finetune", "demo"):
+        tune_for_training()
     if not verbose:
         hide_library_messages()
     log = logging.getLogger("xlnet_ernie")

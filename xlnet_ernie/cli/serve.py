@@ -75,6 +75,9 @@ def serve(
     drain_seconds: Annotated[
         float, typer.Option(min=0, help="How long accepted requests may take after SIGTERM.")
     ] = 25.0,
+    plain: Annotated[
+        bool, typer.Option("--plain", help="Run the plain graph as the stock server does, not a faster form.")
+    ] = False,
     version: Annotated[bool, typer.Option("--version", hidden=True)] = False,
 ) -> None:
     """Serve exported models over TensorFlow Serving's gRPC and REST APIs."""
@@ -99,7 +102,13 @@ def serve(
         batching=batching,
         tls=settings.tls(flags, tls_cert, tls_key, tls_client_ca),
         poll_seconds=flags["file_system_poll_wait_seconds"],
-        options=settings.options(flags, allow_reload, health_port, drain_seconds),
+        options=settings.options(
+            flags,
+            allow_reload=allow_reload,
+            health_port=health_port,
+            drain_seconds=drain_seconds,
+            faster_forms=not plain,
+        ),
     )
     if flags["ssl_config_file"] and rest_port is not None:
         log.warning("REST needs https here. The stock server applies --ssl_config_file to gRPC only.")

@@ -51,12 +51,12 @@ def tls(flags: Flags, cert: Path | None, key: Path | None, client_ca: Path | Non
     return Tls.from_files(cert, key, client_ca)
 
 
-def options(flags: Flags, allow_reload: bool, health_port: int | None, drain_seconds: float) -> Options:
+def options(flags: Flags, **own: Any) -> Options:
+    """`own` are the settings that have no stock flag."""
     monitoring, both = flags["monitoring_config_file"], flags["tensorflow_session_parallelism"]
     repeats = max(flags["num_request_iterations_for_warmup"], 1)
     return Options(
         config_poll_seconds=flags["model_config_file_poll_wait_seconds"],
-        allow_reload=allow_reload,
         allow_unavailable_labels=flags["allow_version_labels_for_unavailable_models"],
         warmup_repeats=repeats if flags["enable_model_warmup"] else 0,
         intra_op_threads=flags["tensorflow_intra_op_parallelism"] or both,
@@ -67,8 +67,7 @@ def options(flags: Flags, allow_reload: bool, health_port: int | None, drain_sec
         rest_timeout_seconds=flags["rest_api_timeout_in_ms"] / 1000,
         cors=flags["rest_api_enable_cors_support"],
         metrics_path=read_metrics_path(local_path(monitoring)) if monitoring else METRICS_PATH,
-        health_port=health_port,
-        drain_seconds=drain_seconds,
+        **own,
     )
 
 

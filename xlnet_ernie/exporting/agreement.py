@@ -11,18 +11,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from xlnet_ernie.exporting.graph_model import GraphModel, Outputs, Unfit
+from xlnet_ernie.exporting.unfit import Unfit
+from xlnet_ernie.runtime.graph_model import GraphModel, Outputs
 from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
 
 PROBES = [b"A plain sentence, with 1,000 reasons.", "中文和 émoji 🙂".encode(), b"", b"\xff\x00 not UTF-8"]
 TOLERANCE = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 NUDGES = 4  # each is tried in both directions
+INT8_COSINE = 0.95
 
 
-def check_agreement(model: TextEncoder, served: GraphModel, name: str) -> None:
+def check_agreement(model: TextEncoder, served: GraphModel, name: str, faster: GraphModel | None) -> None:
     """The probes together, and then one alone: a server merges requests, and cuts the outputs by row."""
     tolerance, request = TOLERANCE[model.compute_dtype], model.signatures()[name].sample(PROBES)
-    tensors = model.traced(name)(*map(tf.constant, request.values()))
+    tensors = model.signatures()[name].function(*map(tf.constant, request.values()))
     expected = {key: tensor.numpy() for key, tensor in tensors.items()}
     together = served.run(name, request)
     alone = served.run(name, {key: values[:1] for key, values in request.items()})
@@ -40,11 +42,29 @@ def check_agreement(model: TextEncoder, served: GraphModel, name: str) -> None:
     for gaps, problem in (
         (distances(together, expected), "differs from the model's"),
         (distances(alone, first), "depends on the other texts in a request"),
+        (distances(faster.run(name, request), together) if faster else {}, "differs in its faster form"),
     ):
         for key, by_row in gaps.items():
             for row in np.flatnonzero(by_row > tolerance).tolist():
                 if not _is_tie(row, key, by_row[row] - tolerance, shifts()):
                     raise Unfit(f"{key} of the exported {name} {problem}, for the text {PROBES[row]!r}")
+
+
+def check_int8(model: TextEncoder, served: GraphModel, name: str, faster: GraphModel) -> None:
+    """Answers may change, so this only refuses a model that int8 plainly breaks."""
+    request = model.signatures()[name].sample(PROBES)
+    rough, exact = faster.run(name, request), served.run(name, request)
+    for key, values in rough.items():
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise Unfit(f"its {key} is not finite in int8. Export it without int8.")
+    if "embedding" in exact:
+        left, right = (
+            x["embedding"] / np.linalg.norm(x["embedding"], axis=1, keepdims=True) for x in (rough, exact)
+        )
+        if (cosine := (left * right).sum(axis=1).min()) < INT8_COSINE:
+            raise Unfit(
+                f"in int8 an embedding has a cosine of {cosine:.2f} to the exact one. Leave out int8."
+            )
 
 
 def distances(found: Outputs, expected: Outputs) -> Outputs:

@@ -5,10 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from xlnet_ernie.exporting.agreement import check_agreement
-from xlnet_ernie.exporting.graph_model import GraphModel, Unfit, read_meta_graph
+from xlnet_ernie.exporting.agreement import check_agreement, check_int8
 from xlnet_ernie.exporting.stock_ops import check_ops
 from xlnet_ernie.exporting.storage import check_storage
+from xlnet_ernie.exporting.unfit import Unfit
+from xlnet_ernie.runtime.faster_form import read_faster_form
+from xlnet_ernie.runtime.graph_model import GraphModel, read_meta_graph
 from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
 
 REST_TYPES = (
@@ -28,13 +30,16 @@ def check_export(model: TextEncoder, folder: Path) -> None:
         served = GraphModel(folder)
     except (tf.errors.OpError, ValueError) as error:
         raise Unfit(f"it does not load in graph mode, as TF Serving loads it: {_cause(error)}") from error
+    form = read_faster_form(folder)
+    faster = form and GraphModel(folder, form)
+    is_exact = form is not None and form.precision == "float32"
     try:
-        for name in model.signatures():
-            check_agreement(model, served, name)
+        for name in {signature: name for name, signature in reversed(model.signatures().items())}.values():
+            check_agreement(model, served, name, faster if is_exact else None)
+            if faster and not is_exact:
+                check_int8(model, served, name, faster)
     except tf.errors.OpError as error:
         raise Unfit(f"{name} fails on a few trial texts: {_cause(error)}") from error
-    finally:
-        served.session.close()
 
 
 def _check_outputs(name: str, signature: Any) -> None:

@@ -1,5 +1,7 @@
 """Publishing a model as the next version in a TF Serving model folder."""
 
+from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 
 import tensorflow as tf
@@ -7,7 +9,9 @@ import tensorflow as tf
 from xlnet_ernie.data.stored import write_json
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.exporting.checks import check_export
+from xlnet_ernie.exporting.lite_blocks import faster_form
 from xlnet_ernie.exporting.provenance import provenance
+from xlnet_ernie.exporting.stand_in import StandIn, obstacle
 from xlnet_ernie.exporting.versions import add_version
 from xlnet_ernie.exporting.warmup import write_warmup
 from xlnet_ernie.files import as_path
@@ -16,27 +20,32 @@ from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
 FORMAT_VERSION = 1
 
 
-def export(model: TextEncoder, folder: str | Path) -> Path:
+def export(model: TextEncoder, folder: str | Path, *, int8: bool = False) -> Path:
     """Publish `model` as `folder/N`, one past the highest version there, and return that path.
 
     It appears whole, and only once it has loaded as in TF Serving and given the model's answers.
+    With `int8`, our server runs the encoder with int8 weights. The stock server ignores them.
     """
     if not isinstance(model, TextEncoder):
         raise UserError(
             f"export takes a TextEncoder or a fine-tuned model, not a {type(model).__name__}. "
             "Save it with save_pretrained, and load it with TextEncoder.from_pretrained."
         )
-    return publish(model, as_path(folder))
+    return publish(model, as_path(folder), int8=int8)
 
 
-def publish(model: TextEncoder, folder: Path, source: Path | str | None = None) -> Path:
+def publish(model: TextEncoder, folder: Path, source: Path | str | None = None, int8: bool = False) -> Path:
     """`export`, recording the folder or hub name that the model has just been loaded from."""
+    if int8 and (reason := obstacle(model)):
+        raise UserError(f"this model has no int8 form, since {reason}")
 
     def write(version: Path) -> None:
         extra = version / "assets.extra"
         extra.mkdir()
         try:
-            save(model, version)
+            if stand_in := save(model, version):
+                faster_form(model.backbone.config, stand_in, int8).write(version)
+            del stand_in  # its copies of the weights
             write_warmup(model.signatures(), extra)
         except tf.errors.OpError as error:  # such as a full disk
             raise FileError(folder, f"cannot be written: {error.message}") from error
@@ -47,9 +56,12 @@ def publish(model: TextEncoder, folder: Path, source: Path | str | None = None) 
     return add_version(folder, write)
 
 
-def save(model: TextEncoder, folder: Path) -> None:
+def save(model: TextEncoder, folder: Path) -> StandIn | None:
     """Write the signatures, with the weights that they read: no idle pooler or query stream."""
-    functions = {name: model.traced(name).get_concrete_function() for name in model.signatures()}
+    stand_in = None if obstacle(model) else StandIn(model.backbone, model.max_length)
+    with stand_in.installed() if stand_in else nullcontext():
+        trace = cache(lambda signature: signature.trace().get_concrete_function())
+        functions = {name: trace(signature) for name, signature in model.signatures().items()}
     read = {id(tensor) for function in functions.values() for tensor in function.captured_inputs}
     # The graph-mode loader finds only variables tracked as TensorFlow's own, not Keras's wrappers of them.
     # Leaving the Keras model out also leaves out its optimizer.
@@ -59,5 +71,7 @@ def save(model: TextEncoder, folder: Path) -> None:
         for weight in model.weights
         if any(id(replica.handle) in read for replica in getattr(weight.value, "values", [weight.value]))
     ]
+    root.blocks = stand_in.blocks if stand_in else []
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(root, str(folder), functions, options)
+    return stand_in

@@ -10,7 +10,7 @@ from typing import Any
 
 from tensorflow.core.framework.types_pb2 import DataType
 
-from xlnet_ernie.exporting.graph_model import Unfit, all_nodes
+from xlnet_ernie.exporting.unfit import Unfit, all_nodes
 
 SERVER = "TF Serving 2.20"
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")

@@ -10,7 +10,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from xlnet_ernie.exporting.graph_model import Unfit, all_nodes
+from xlnet_ernie.exporting.stand_in import POSITION_KEYS
+from xlnet_ernie.exporting.unfit import Unfit, all_nodes
 
 _SMALLEST_WEIGHT = 64  # bytes; a smaller one may equal a constant by chance
 _SMALLEST_TABLE = 1 << 16  # bytes; a smaller one may be repeated
@@ -29,7 +30,7 @@ def check_storage(weights: Iterable[keras.Variable], folder: Path, meta_graph: A
 
     reader = tf.train.load_checkpoint(str(folder.absolute() / "variables" / "variables"))
     for key, shape in sorted(reader.get_variable_to_shape_map().items()):
-        if key == "_CHECKPOINTABLE_OBJECT_GRAPH":
+        if key == "_CHECKPOINTABLE_OBJECT_GRAPH" or f"/{POSITION_KEYS}/" in key:
             continue
         digest = _digest(np.asarray(reader.get_tensor(key)).tobytes())
         if digest not in names:

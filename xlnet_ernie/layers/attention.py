@@ -6,7 +6,8 @@ import keras
 from keras import ops
 
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.layers.basic import Linear, Tensor, serializable
+from xlnet_ernie.layers.basic import Linear, Tensor, gather_rows, serializable
+from xlnet_ernie.layers.randomness import Dropout
 
 BLOCKED = -1e30  # only ever used in float32; it is infinite in float16
 
@@ -22,6 +23,13 @@ class View(NamedTuple):
     other_segment: Tensor | None = None  # [B, T, K] bool: the key is in another segment than the row
     positions: Tensor | None = None  # [B, P] int32, counted from the first current position
     backward: Tensor | None = None  # [B] bool: this text is reversed, so its distances change sign
+    position_keys: Tensor | None = None  # [N, H, K + Q]: one layer's `position_keys`, in place of `distances`
+
+    def of_rows(self, positions: Tensor) -> "View":
+        """Of a view of the Q current positions, the rows at `positions` [B, P] alone."""
+        mask = self.mask if self.mask.shape[1] == 1 else gather_rows(self.mask, positions)
+        other = None if self.other_segment is None else gather_rows(self.other_segment, positions)
+        return self._replace(mask=mask, other_segment=other, positions=positions)
 
 
 @serializable
@@ -44,7 +52,7 @@ class Attention(keras.Layer):
         self.query, self.key, self.value, self.out = (
             Linear(width, width, self.has_biases, stddev, dtype=self.dtype_policy) for _ in range(4)
         )
-        self.dropout = keras.layers.Dropout(dropout, dtype=self.dtype_policy)
+        self.dropout = Dropout(dropout, dtype=self.dtype_policy)
         self.built = True
 
     def call(self, states: Tensor, context: Tensor, view: View, training: bool = False) -> Tensor:

@@ -88,6 +88,10 @@ class RelativeAttention(Attention):
         self.position.kernel.assign(kernel.reshape(self.width, self.width))
         self.position_bias.assign(bias)
 
+    def position_keys(self, distances: Tensor) -> Tensor:
+        """[N, H, R] for a `distance_table` [R, D]. They depend on no text, so an export stores them."""
+        return ops.reshape(ops.transpose(self.position(distances)), (self.heads, self.head_size, -1))
+
     def _scores(self, queries_BNTH: Tensor, keys_BNKH: Tensor, view: View) -> Tensor:
         scores = super()._scores(queries_BNTH + self.content_bias[:, None], keys_BNKH, view)
         scores += self._position_term(queries_BNTH, ops.shape(keys_BNKH)[2], view)
@@ -96,19 +100,17 @@ class RelativeAttention(Attention):
         return scores
 
     def _position_term(self, queries_BNTH: Tensor, keys: Tensor, view: View) -> Tensor:
-        if view.distances is None:
+        if view.distances is None and (view.position_keys is None or view.backward is not None):
             raise UserError("relative attention needs a View with distances, from distance_table")
         queries_BNTH = self._scale(queries_BNTH + self.position_bias[:, None])
-        table_1NRH = self._split_heads(self.position(view.distances[None]))
+        table_NHR = self.position_keys(view.distances) if view.position_keys is None else view.position_keys
         if view.backward is None:
-            by_distance = ops.einsum("bnth,nrh->bntr", queries_BNTH, table_1NRH[0])
+            by_distance = ops.einsum("bnth,nhr->bntr", queries_BNTH, table_NHR)
         else:
             mirror = np.repeat([-1, 1], self.width // 2)  # sines are odd, cosines even
-            mirrored = self.position(view.distances * ops.cast(mirror, self.compute_dtype))
-            table = ops.where(
-                view.backward[:, None, None, None], self._split_heads(mirrored[None]), table_1NRH
-            )
-            by_distance = ops.matmul(queries_BNTH, ops.swapaxes(table, -1, -2))
+            mirrored_NHR = self.position_keys(view.distances * ops.cast(mirror, self.compute_dtype))
+            table_BNHR = ops.where(view.backward[:, None, None, None], mirrored_NHR[None], table_NHR[None])
+            by_distance = ops.matmul(queries_BNTH, table_BNHR)
 
         if view.positions is None:
             return relative_shift(by_distance, keys)

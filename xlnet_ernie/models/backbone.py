@@ -1,6 +1,6 @@
 """What the two backbones share: their inputs and outputs, the stack of blocks, and the pooler."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,7 +13,7 @@ from xlnet_ernie.layers.attention import Attention, View
 from xlnet_ernie.layers.basic import Linear, Tensor, gather_rows, normal
 from xlnet_ernie.layers.masks import causal_mask, own_position, prepend_memory
 from xlnet_ernie.layers.memory import Memory, RecurrentMemory
-from xlnet_ernie.layers.randomness import recomputed
+from xlnet_ernie.layers.randomness import Dropout, recomputed
 from xlnet_ernie.layers.two_stream import EncoderBlock
 
 
@@ -46,6 +46,8 @@ class Backbone(keras.Model):
     kind: ClassVar[str]
     attention_type: ClassVar[type[Attention]]
     recompute = False
+    # While an export is traced, this runs in place of the blocks, on the content, its view and `positions`.
+    stand_in: Callable[[Tensor, View, Tensor | None], Tensor] | None = None
 
     def __init__(self, config: EncoderConfig, **kwargs: Any) -> None:
         if config.backbone != self.kind:
@@ -59,7 +61,7 @@ class Backbone(keras.Model):
         )
         self.blocks = [EncoderBlock(config, self.attention_type, dtype=dtype) for _ in range(config.layers)]
         self.pooler = Linear(width, width, stddev=config.initializer_range, dtype=dtype)
-        self.dropout = keras.layers.Dropout(config.dropout, dtype=dtype)
+        self.dropout = Dropout(config.dropout, dtype=dtype)
         self.recurrence = RecurrentMemory(config.mem_len, dtype=dtype) if config.mem_len else None
         self.built = True
 
@@ -78,6 +80,8 @@ class Backbone(keras.Model):
             memory = Memory(*memory)  # a functional model loaded from a file passes a plain list
         content, query = self._embed(given, training)
         view, last_view = self._views(given, memory, training)
+        if self.stand_in is not None:
+            return Encoded(self.stand_in(content, view, given.positions), None)
         length = ops.shape(content)[1]
         layer_inputs = []
         for index, block in enumerate(self.blocks):
@@ -160,18 +164,10 @@ class Backbone(keras.Model):
         per_row = given.visible is not None or given.targets is not None or self.config.causal
         content = self._relations(given, View(mask | itself if per_row else mask), training)
 
-        selected = given.positions if given.targets is None else given.targets
-        if selected is None:
-            return content, None
-        rows_mask = content.mask if given.targets is None else mask & ~itself
-        last = content._replace(
-            mask=gather_rows(rows_mask, selected) if per_row else rows_mask,
-            other_segment=None
-            if content.other_segment is None
-            else gather_rows(content.other_segment, selected),
-            positions=selected,
-        )
-        return (content if given.targets is None else _stacked(content, last)), last
+        if given.targets is None:
+            return content, None if given.positions is None else content.of_rows(given.positions)
+        query = content._replace(mask=mask & ~itself).of_rows(given.targets)
+        return _stacked(content, query), query
 
 
 def _run_block(

@@ -36,7 +36,7 @@ class Loader:
         try:
             if not has_saved_model(path):
                 raise Refusal(StatusCode.NOT_FOUND, "saved_model.pb is missing")
-            model = Model(path, number, (self._options.intra_op_threads, self._options.inter_op_threads))
+            model = Model(path, number, self._options)
             self._made.append(weakref.ref(model))
             started = time.monotonic()
             replayed = sum(warm_up(model, path) for _ in range(self._options.warmup_repeats))
@@ -48,7 +48,9 @@ class Loader:
             self._metrics.refused_version(name, code)
             raise Refusal(code, " ".join(str(failure).split()) or type(failure).__name__) from None
         self._metrics.loaded_version(name, model, path.parent, time.monotonic() - started)
-        log.info("Loaded version %d of %r (warm-up requests: %d)", number, name, replayed)
+        log.info(
+            "Loaded version %d of %r as %s (warm-up requests: %d)", number, name, model.runs_as, replayed
+        )
         return model
 
     def sweep(self, in_use: Collection[Model]) -> None:

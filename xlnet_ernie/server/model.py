@@ -1,20 +1,19 @@
-"""One loaded version of a SavedModel, run in a graph-mode session as the stock server runs it."""
+"""One loaded version of a SavedModel, and the calls that fit its signatures."""
 
-import logging
-import math
-import weakref
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_text  # noqa: F401  Registers the tokenizer ops.
 from grpc import StatusCode
 
 from xlnet_ernie.client.protocol import DEFAULT_SIGNATURE
 from xlnet_ernie.client.tensors import Signature, TensorSpec, read_signatures
+from xlnet_ernie.runtime.faster_form import read_faster_form
+from xlnet_ernie.runtime.graph_model import GraphModel
 from xlnet_ernie.server.batching import Arrays as Arrays
+from xlnet_ernie.server.options import Options
 from xlnet_ernie.server.status import Refusal, invalid
 
 ABOUT_FILE = Path("assets.extra", "xlnet_ernie.json")
@@ -24,21 +23,16 @@ _CODES = {code.value[0]: code for code in StatusCode}
 class Model:
     """Its memory is freed with the last reference, so a request finishes on the version that it began on."""
 
-    def __init__(self, folder: Path, version: int, threads: tuple[int, int] = (0, 0)) -> None:
-        """`threads` work within an op, and on ops side by side. 0 leaves the number to TensorFlow."""
+    def __init__(self, folder: Path, version: int, options: Options | None = None) -> None:
+        options = options or Options()
         self.version = version
         self.is_ours = (folder / ABOUT_FILE).is_file()
-        config = tf.compat.v1.ConfigProto(
-            allow_soft_placement=True,
-            intra_op_parallelism_threads=threads[0],
-            inter_op_parallelism_threads=threads[1],
-        )
-        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
-        weakref.finalize(self, self._session.close)
-        meta_graph = _load(self._session, folder)
-        # A copy, because a part of a message keeps the whole graph alive.
-        kept = tf.compat.v1.MetaGraphDef(signature_def=meta_graph.signature_def)
-        self.signature_defs: Mapping[str, Any] = kept.signature_def
+        form = read_faster_form(folder) if options.faster_forms else None
+        if form and form.precision == "float32" and tf.config.list_physical_devices("GPU"):
+            form = None  # LiteRT would leave the GPU idle.
+        self.runs_as = f"LiteRT in {form.precision}" if form else "the plain graph"
+        self._graph = GraphModel(folder, form, (options.intra_op_threads, options.inter_op_threads))
+        self.signature_defs = self._graph.signature_defs
         self._signatures = read_signatures(self.signature_defs)
         if not self._signatures:
             raise Refusal(StatusCode.FAILED_PRECONDITION, "the SavedModel has no signature")
@@ -79,13 +73,11 @@ class Model:
         self, signature: str, inputs: Arrays, outputs: Sequence[str] = (), timeout: float | None = None
     ) -> Arrays:
         """Run a call that `check` has passed."""
-        definition, specs = self.signature_defs[signature], self.signature(signature).outputs
-        feeds = {definition.inputs[name].name: array for name, array in inputs.items()}
+        specs = self.signature(signature).outputs
         # Always every output: each other subset would be a new graph to optimise, and a cold one.
-        fetches = {name: definition.outputs[name].name for name in specs if specs[name].dtype is not None}
-        options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(timeout * 1000)) if timeout else None
+        fetched = [name for name in specs if specs[name].dtype is not None]
         try:
-            results = self._session.run(fetches, feeds, options=options)
+            results = self._graph.run(signature, inputs, fetched, timeout)
         except tf.errors.OpError as error:
             raise runtime_refusal(error) from None
         return {name: np.asarray(results[name], specs[name].dtype) for name in outputs or specs}
@@ -100,18 +92,6 @@ def runtime_refusal(error: Any) -> Refusal:
     while isinstance(error.__context__, tf.errors.OpError):
         error = error.__context__
     return Refusal(_CODES.get(error.error_code, StatusCode.UNKNOWN), error.message)
-
-
-def _load(session: Any, folder: Path) -> Any:
-    def is_news(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.WARNING and "is deprecated" not in record.getMessage()
-
-    tf.get_logger().addFilter(is_news)
-    try:
-        with session.graph.as_default():
-            return tf.compat.v1.saved_model.load(session, ["serve"], str(folder.absolute()))
-    finally:
-        tf.get_logger().removeFilter(is_news)
 
 
 def _check_input(name: str, array: np.ndarray, spec: TensorSpec) -> None:

@@ -11,7 +11,7 @@ import xlnet_ernie as xe
 from tests.tasks.finetuning.small import train, untrained
 from xlnet_ernie.checkpoints.converting import write_hugging_face
 from xlnet_ernie.cli.query import query
-from xlnet_ernie.exporting.checks import GraphModel
+from xlnet_ernie.runtime.graph_model import GraphModel
 from xlnet_ernie.server import Server
 
 

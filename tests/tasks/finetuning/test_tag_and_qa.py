@@ -14,7 +14,7 @@ from tests.samples import ENCODER, TEXTS
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.data.examples import Columns
-from xlnet_ernie.exporting.checks import GraphModel
+from xlnet_ernie.runtime.graph_model import GraphModel
 from xlnet_ernie.tasks.finetuning.catalog import load_model
 from xlnet_ernie.tasks.finetuning.qa import QuestionAnswerer
 from xlnet_ernie.tasks.finetuning.tag import Tagger

@@ -8,7 +8,7 @@ import xlnet_ernie as xe
 from tests.samples import TEXTS, checkpoint, labelled
 from tests.tasks.finetuning.small import train, untrained
 from xlnet_ernie.cli.export import export
-from xlnet_ernie.exporting.checks import GraphModel
+from xlnet_ernie.runtime.graph_model import GraphModel
 from xlnet_ernie.tasks.finetuning.features import padded
 
 

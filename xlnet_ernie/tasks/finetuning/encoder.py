@@ -51,7 +51,7 @@ class TextEncoder(keras.Model):
         self.max_windows = 1 if max_windows is None else max_windows
         if not 0 < self.max_windows < 2**31:
             raise UserError(f"the number of windows must be from 1 to {2**31 - 1:,}, not {max_windows:,}")
-        self._traced = cache(self._trace)
+        self._traced = cache(Signature.trace)
         self._documents = DocumentReader(backbone, tokenizer.special)
         self.built = True
 
@@ -164,10 +164,6 @@ class TextEncoder(keras.Model):
             "embedding": by_length(self._mean, features, self.backbone.config.width),
             "truncated": truncated,
         }
-
-    @staticmethod
-    def _trace(signature: Signature) -> Any:
-        return tf.function(signature.function, input_signature=signature.specs, autograph=False)
 
 
 def checked_length(config: EncoderConfig, max_length: int | None) -> int:

@@ -21,6 +21,9 @@ class Signature(NamedTuple):
     def specs(self) -> list[tf.TensorSpec]:
         return [tf.TensorSpec([None] * (1 + (name in self.lists)), tf.string, name) for name in self.inputs]
 
+    def trace(self) -> Any:
+        return tf.function(self.function, input_signature=self.specs, autograph=False)
+
     def tensors(self, inputs: Mapping[str, Iterable[Any]]) -> list[tf.Tensor]:
         """The function's arguments, from a list for each input."""
         return _same_rows([(_table if name in self.lists else _column)(inputs[name]) for name in self.inputs])

@@ -1,0 +1,136 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import xlnet_ernie as xe
+from tests.exporting.custom import Custom, scaled
+from tests.models import toy
+from tests.samples import TEXTS, checkpoint
+from xlnet_ernie.exporting import lite_blocks
+from xlnet_ernie.exporting.stand_in import StandIn
+from xlnet_ernie.layers.basic import precision
+from xlnet_ernie.models.weights import build_backbone
+from xlnet_ernie.runtime.faster_form import DECLARATION_FILE, MODEL_FILE, aligned, read_faster_form
+from xlnet_ernie.runtime.graph_model import GraphModel
+from xlnet_ernie.runtime.lite import LiteModel, usable_cores
+from xlnet_ernie.server import Options
+from xlnet_ernie.server.model import Model
+
+REQUEST = {"text": np.array([text.encode() for text in TEXTS], object)}
+
+
+class Lite:
+    """Stands in for the blocks with a LiteRT model of them, with no export between."""
+
+    def __init__(self, backbone, int8=False):
+        stand_in = StandIn(backbone, window=toy.Q)
+        form = lite_blocks.faster_form(backbone.config, stand_in, int8)
+        values = {x.name.removesuffix(":0"): x.numpy() for block in stand_in.blocks for x in block.values()}
+        arrays = [values[name].T if transposed else values[name] for name, transposed in form.borrowed]
+        self.run = LiteModel(b"".join([form.content, *(aligned(x.tobytes()) for x in arrays)]), threads=1)
+
+    def __call__(self, content, view, positions):
+        rows = np.indices(content.shape[:2], "int32")[1] if positions is None else positions
+        return self.run(
+            *(np.asarray(x) for x in (content, rows, view.mask, view.other_segment) if x is not None)
+        )
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("xlnet", {}),
+        ("xlnet", {"causal": True, "activation": "relu"}),
+        ("xlnet", {"clamp_len": 3, "activation": "gelu_tanh"}),
+        ("ernie", {}),
+        ("ernie", {"activation": "silu"}),
+    ],
+)
+def test_litert_computes_what_the_layers_do_at_every_shape(kind, changes):
+    backbone, rng = toy.randomize(build_backbone(toy.config(kind, **changes))), np.random.default_rng(0)
+    exact, rough = Lite(backbone), Lite(backbone, int8=True)
+    for rows, length, picked in ((toy.B, toy.Q, 0), (1, 2, 0), (5, 7, toy.P), (toy.B, toy.Q, 1)):
+        inputs = {
+            "token_ids": rng.integers(toy.V, size=(rows, length)),
+            "segment_ids": rng.integers(3, size=(rows, length)),
+            "padding_mask": np.arange(length) < rng.integers(1, length + 1, (rows, 1)),
+        } | ({"positions": rng.integers(length, size=(rows, picked))} if picked else {})
+        found = []
+        for stand_in in (None, exact, rough):
+            backbone.stand_in = stand_in
+            found.append(np.asarray(backbone(inputs).hidden))
+        np.testing.assert_allclose(found[1], found[0], atol=1e-5)
+        assert 1e-4 < np.linalg.norm(found[2] - found[0]) / np.linalg.norm(found[0]) < 0.05
+
+
+@pytest.fixture(scope="module")
+def encoder():
+    return xe.TextEncoder.from_checkpoint(checkpoint("xlnet"), 24)
+
+
+@pytest.fixture(scope="module")
+def int8(encoder, tmp_path_factory):
+    return xe.export(encoder, tmp_path_factory.mktemp("int8"), int8=True)
+
+
+def test_the_server_runs_int8_unless_told_not_to(encoder, int8):
+    exact = encoder.embed(TEXTS)
+    served = Model(int8, 1).run("embed", REQUEST)["embedding"]
+    assert 1e-4 < np.abs(served - exact).max() < 0.1
+    plain = Model(int8, 1, Options(faster_forms=False)).run("embed", REQUEST)["embedding"]
+    np.testing.assert_allclose(plain, exact, atol=1e-5)
+
+
+def test_an_int8_row_does_not_depend_on_the_others_and_replaced_weights_are_dropped(int8):
+    graph = GraphModel(int8, form := read_faster_form(int8))
+    alone = [graph.run("embed", {"text": [text]})["embedding"][0] for text in TEXTS]
+    np.testing.assert_allclose(graph.run("embed", REQUEST)["embedding"], alone, atol=1e-5)
+    assert len(form.replaced) == 6 * 2
+    with graph.session.graph.as_default() as nodes:
+        handles = [op.outputs[0] for op in nodes.get_operations() if op.type == "VarHandleOp"]
+        held = graph.session.run({x.op.name: tf.raw_ops.VarIsInitializedOp(resource=x) for x in handles})
+    assert {name for name, is_held in held.items() if not is_held} == {x for x in held if "blocks/" in x}
+
+
+def test_a_damaged_form_is_refused_and_a_newer_one_is_passed_over(int8, tmp_path):
+    version = shutil.copytree(int8, tmp_path / "1")
+    (version / MODEL_FILE).write_bytes((int8 / MODEL_FILE).read_bytes()[:-1])
+    with pytest.raises(xe.UserError, match=r"faster_form\.bin.* is cut short"):
+        Model(version, 1)
+    (version / DECLARATION_FILE).write_text(json.dumps({"format_version": 2}))
+    assert Model(version, 1).runs_as == "the plain graph"
+
+
+@pytest.mark.parametrize(
+    ("int8", "expected"), [(False, "differs in its faster form"), (True, "has a cosine of")]
+)
+def test_a_wrong_form_is_not_published(monkeypatch, tmp_path, int8, expected):
+    monkeypatch.setattr(lite_blocks._LiteBlocks, "_norm", lambda self, block, name, states, change: change)
+    with pytest.raises(xe.UserError, match=expected):
+        xe.export(xe.TextEncoder.from_checkpoint(checkpoint("ernie")), tmp_path, int8=int8)
+
+
+def test_int8_is_refused_with_the_reason(tmp_path):
+    start = checkpoint("xlnet")
+    with precision("mixed_bfloat16"):
+        half = xe.TextEncoder.from_checkpoint(start)
+    for model, reason in (
+        (half, "computes in bfloat16"),
+        (xe.TextEncoder.from_checkpoint(start, max_windows=2), "several windows through memory"),
+        (xe.TextEncoder.from_checkpoint(start, 1025), "longer than 1,024 tokens"),
+        (Custom(scaled), "a class of your own"),
+    ):
+        with pytest.raises(xe.UserError, match=f"no int8 form, since .*{reason}"):
+            xe.export(model, tmp_path, int8=True)
+
+
+def test_threads_keep_to_a_containers_quota(monkeypatch, tmp_path):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr("xlnet_ernie.runtime.lite._CPU_QUOTA", quota := tmp_path / "cpu.max")
+    assert usable_cores() == 64
+    for content, cores in (("max 100000\n", 64), ("250000 100000\n", 3)):
+        quota.write_text(content)
+        assert usable_cores() == cores

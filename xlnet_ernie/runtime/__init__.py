@@ -1,0 +1,1 @@
+"""Running an export in graph mode, for the server and for the checks that come before publishing."""

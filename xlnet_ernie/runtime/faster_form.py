@@ -1,0 +1,54 @@
+"""An export's faster form: a LiteRT model that can run in place of some of the SavedModel's functions."""
+
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from xlnet_ernie.data.stored import read_bytes, read_json, write_json
+from xlnet_ernie.errors import FileError
+
+FORMAT_VERSION = 1
+DECLARATION_FILE = Path("assets.extra", "faster_form.json")
+MODEL_FILE = Path("assets.extra", "faster_form.bin")
+ALIGNMENT = 64  # bytes
+
+
+class Borrowed(NamedTuple):
+    """A float32 variable of the SavedModel, which only the replaced functions read."""
+
+    variable: str
+    transposed: bool = False
+
+
+class FasterForm(NamedTuple):
+    """`content`, then the `borrowed` variables, each `aligned`, make a whole LiteRT model."""
+
+    precision: str  # float32 or int8
+    functions: Sequence[str]  # each of these takes the model's inputs first, and gives its output
+    content: bytes
+    borrowed: Sequence[Borrowed]
+    replaced: Sequence[str]  # the variables that have an int8 copy in `content`
+
+    def write(self, version: Path) -> None:
+        (version / MODEL_FILE).write_bytes(self.content)
+        fields = {name: value for name, value in self._asdict().items() if name != "content"}
+        header = {"format_version": FORMAT_VERSION, "crc32": zlib.crc32(self.content)}
+        write_json(version / DECLARATION_FILE, header | fields, indent=None)
+
+
+def read_faster_form(version: Path) -> FasterForm | None:
+    """None if the version declares none that this release knows. Its plain graph serves in any case."""
+    if not (version / DECLARATION_FILE).exists():
+        return None
+    fields = read_json(version / DECLARATION_FILE)
+    if fields.pop("format_version", None) != FORMAT_VERSION:
+        return None
+    content = read_bytes(version / MODEL_FILE)
+    if zlib.crc32(content) != fields.pop("crc32", None):
+        raise FileError(version / MODEL_FILE, "is cut short or damaged")
+    return FasterForm(**fields | {"borrowed": [Borrowed(*x) for x in fields["borrowed"]]}, content=content)
+
+
+def aligned(content: bytes) -> bytes:
+    return content + bytes(-len(content) % ALIGNMENT)

@@ -1,0 +1,87 @@
+"""A SavedModel as TF Serving runs it: a meta graph in a graph-mode session. Eager loading forgives more."""
+
+import logging
+import math
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_text  # noqa: F401  Registers the tokenizer ops.
+from numpy.typing import ArrayLike
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from xlnet_ernie.runtime.faster_form import FasterForm
+from xlnet_ernie.runtime.lite import LiteModel, call_instead, take_weights
+
+Outputs = dict[str, np.ndarray]
+
+
+class GraphModel:
+    """Its memory is freed with the last reference."""
+
+    def __init__(
+        self, folder: Path, form: FasterForm | None = None, threads: tuple[int, int] = (0, 0)
+    ) -> None:
+        """`threads` work within an op, and on ops side by side. 0 leaves the number to the libraries."""
+        config = tf.compat.v1.ConfigProto(
+            allow_soft_placement=True,
+            intra_op_parallelism_threads=threads[0],
+            inter_op_parallelism_threads=threads[1],
+        )
+        self.session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        weakref.finalize(self, self.session.close)
+        with self.session.graph.as_default(), _without_notices():
+            if form is None:
+                meta_graph = tf.compat.v1.saved_model.load(self.session, ["serve"], str(folder.absolute()))
+            else:
+                meta_graph = _load_with(form, self.session, folder, threads[0])
+        # A copy, because a part of a message keeps the whole graph alive.
+        kept = tf.compat.v1.MetaGraphDef(signature_def=meta_graph.signature_def)
+        self.signature_defs: Mapping[str, Any] = kept.signature_def
+
+    def run(
+        self,
+        name: str,
+        inputs: Mapping[str, ArrayLike],
+        outputs: Sequence[str] = (),
+        timeout: float | None = None,
+    ) -> Outputs:
+        """`outputs` are all of the signature's, unless they are named."""
+        signature = self.signature_defs[name]
+        feeds = {
+            signature.inputs[key].name: values if isinstance(values, np.ndarray) else np.array(values, object)
+            for key, values in inputs.items()
+        }
+        fetches = {key: signature.outputs[key].name for key in outputs or signature.outputs}
+        options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(timeout * 1000)) if timeout else None
+        return dict(self.session.run(fetches, feeds, options=options))
+
+
+def read_meta_graph(folder: Path) -> Any:
+    return SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
+
+
+def _load_with(form: FasterForm, session: Any, folder: Path, threads: int) -> Any:
+    """For our own exports only, which have no assets and nothing to initialise."""
+    meta_graph = read_meta_graph(folder)
+    call_instead(meta_graph, form, lambda *inputs: lite(*inputs))
+    saver = tf.compat.v1.train.import_meta_graph(meta_graph)
+    saver.restore(session, str(folder.absolute() / "variables" / "variables"))
+    lite = LiteModel(take_weights(session, form), threads)
+    return meta_graph
+
+
+@contextmanager
+def _without_notices() -> Iterator[None]:
+    def is_news(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING and "is deprecated" not in record.getMessage()
+
+    tf.get_logger().addFilter(is_news)
+    try:
+        yield
+    finally:
+        tf.get_logger().removeFilter(is_news)
