@@ -75,12 +75,12 @@ RUNS = {
     ),
     "chnsenticorp": Run(
         "classify", "accuracy", "zh/chnsenticorp/train.tsv",
-        Cut(cut.table, "zh/chnsenticorp/dev.tsv", 240, "tsv"),
-        limit=560, model=CHINESE, rate="5e-5", batch_size=8, max_length=64,
+        Cut(cut.table, "zh/chnsenticorp/dev.tsv", 160, "tsv"),
+        limit=320, model=CHINESE, rate="5e-5", batch_size=8, max_length=64,
     ),
     "msra": Run(
-        "tag", "f1", Cut(cut.table, "zh/msra_ner/dev.tsv", 640, "tsv"),
-        Cut(cut.table, "zh/msra_ner/test.tsv", 240, "tsv"), model=CHINESE, batch_size=8, max_length=128,
+        "tag", "f1", Cut(cut.table, "zh/msra_ner/dev.tsv", 400, "tsv"),
+        Cut(cut.table, "zh/msra_ner/test.tsv", 160, "tsv"), model=CHINESE, batch_size=8, max_length=128,
     ),
     "cmrc": Run(
         "qa", "f1", Cut(cut.short_questions, "zh/cmrc2018/cmrc2018_dev.json", 280, "json"),
@@ -88,8 +88,8 @@ RUNS = {
         model=CHINESE, rate="7e-5", batch_size=4, max_length=384,
     ),
     "c3": Run(
-        "choice", "accuracy", Cut(cut.c3, "zh/c3/c3-m-train.json", 48, "json"),
-        Cut(cut.c3, "zh/c3/c3-m-dev.json", 32, "json"),
+        "choice", "accuracy", Cut(cut.c3, "zh/c3/c3-m-train.json", 24, "json"),
+        Cut(cut.c3, "zh/c3/c3-m-dev.json", 16, "json"),
         model=CHINESE, rate="3e-5", batch_size=4, max_length=64,
     ),
 }  # fmt: skip

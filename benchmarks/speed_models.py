@@ -1,0 +1,70 @@
+"""The models and inputs of speed.py, written for us and for the peers. XLNet's weights are random."""
+
+import pickle
+from dataclasses import replace
+
+import keras
+import numpy as np
+
+import xlnet_ernie as xe
+from xlnet_ernie.checkpoints.converting import write_hugging_face
+from xlnet_ernie.checkpoints.folder import save_model
+from xlnet_ernie.config import SIZES
+from xlnet_ernie.layers.masks import permutation_mask
+from xlnet_ernie.tasks.pretraining.rows import IGNORE
+from xlnet_ernie.training.pretrainer import untrained
+from xlnet_ernie.training.recipe import Recipe
+
+BATCHES = 4
+
+
+def _start(corpus, size):
+    """The word table has the size's full number of rows, whatever the corpus."""
+    keras.utils.set_random_seed(0)
+    start = untrained(Recipe(size=size), xe.Corpus(corpus).prepared().tokenizer)
+    return replace(start, config=start.config.replace(vocab_size=SIZES[size].vocabulary))
+
+
+def write_classifier(corpus, folder):
+    model = xe.TextClassifier.from_checkpoint(_start(corpus, "base"), labels=["a", "b"])
+    write_hugging_face(model.checkpoint(), folder / "peer")
+    xe.export(model, folder / "exact")
+    xe.export(model, folder / "int8", int8=True)
+
+
+def texts_of_shapes(corpus, sentences, shapes):
+    """For each (rows, tokens), texts of words that are one token each, and the same as ids."""
+    tokenizer, rng = xe.Corpus(corpus).prepared().tokenizer, np.random.default_rng(0)
+    words = sorted({word for sentence in sentences for word in sentence.split() if word.isalpha()})
+    ids = {word: int(x[0]) for word, x in zip(words, tokenizer.encode(words), strict=True) if len(x) == 1}
+    cases = []
+    for rows, length in shapes:
+        chosen = rng.choice(list(ids), (rows, length - 2))
+        tokens = np.array(
+            [[*map(ids.get, row), tokenizer.special.sep, tokenizer.special.cls] for row in chosen]
+        )
+        segments = 2 * (tokens == tokenizer.special.cls)
+        cases.append({"requests": [[" ".join(row) for row in chosen]], "ids": tokens, "segments": segments})
+    return cases
+
+
+def write_language_model(corpus, folder, settings):
+    trainer = xe.Pretrainer(_start(corpus, settings["size"]), ["permutation_lm"], Recipe(**settings))
+    course, task = trainer.begin(xe.Corpus(corpus).prepared()), trainer.roster.tasks["permutation_lm"]
+    checkpoint, shape = trainer.checkpoint([task.name]), trainer.shape
+    write_hugging_face(checkpoint, folder / "peer")
+    save_model(checkpoint, folder / "ours")
+    batches = [task.batch(course.text, shape, settings["batch_size"], 0, step) for step in range(BATCHES)]
+    theirs = [_for_transformers(inputs, labels[task.name], shape) for inputs, labels in batches]
+    (folder / "batches.pickle").write_bytes(pickle.dumps((theirs, shape.reuse_len)))
+
+
+def _for_transformers(inputs, labels, shape):
+    return {
+        "input_ids": inputs["token_ids"].astype("int64"),
+        "token_type_ids": inputs["segment_ids"].astype("int64"),
+        "perm_mask": 1 - np.asarray(permutation_mask(inputs["ranks"], shape.reuse_len), "float32"),
+        "target_mapping": np.eye(shape.length, dtype="float32")[inputs["targets"]]
+        * (labels != IGNORE)[..., None],
+        "labels": np.where(labels == IGNORE, -100, labels).astype("int64"),
+    }
