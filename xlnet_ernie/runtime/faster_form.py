@@ -42,12 +42,13 @@ def read_faster_form(version: Path) -> FasterForm | None:
     if not (version / DECLARATION_FILE).exists():
         return None
     fields = read_json(version / DECLARATION_FILE)
-    if fields.pop("format_version", None) != FORMAT_VERSION:
+    if fields.get("format_version") != FORMAT_VERSION:
         return None
     content = read_bytes(version / MODEL_FILE)
-    if zlib.crc32(content) != fields.pop("crc32", None):
+    if zlib.crc32(content) != fields.get("crc32"):
         raise FileError(version / MODEL_FILE, "is cut short or damaged")
-    return FasterForm(**fields | {"borrowed": [Borrowed(*x) for x in fields["borrowed"]]}, content=content)
+    borrowed = [Borrowed(*each) for each in fields["borrowed"]]
+    return FasterForm(fields["precision"], fields["functions"], content, borrowed, fields["replaced"])
 
 
 def aligned(content: bytes) -> bytes:
