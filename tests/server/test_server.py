@@ -74,6 +74,16 @@ def test_256_requests_may_wait_and_the_next_is_refused_at_once(server, channel, 
         ]
 
 
+def test_a_request_that_outlasts_the_drain_does_not_hold_up_the_stop(toys, monkeypatch):
+    monkeypatch.setattr("xlnet_ernie.server.server.LAST_REPLY_SECONDS", 0.1)
+    server = Server(toys, options=Options(drain_seconds=0.1)).__enter__()
+    with connect(server.port) as channel, held_model(monkeypatch) as (arrived, _):
+        reply = PredictionServiceStub(channel).Predict.future(request(text=["a"]))
+        wait_until(lambda: arrived)
+        server.__exit__()
+        assert server.left_running and reply.code() == StatusCode.UNAVAILABLE
+
+
 def test_stopping_answers_accepted_requests_and_refuses_new_ones(toys, monkeypatch):
     server = Server(toys, rest_port=0).__enter__()
     with ThreadPoolExecutor() as pool, connect(server.port) as channel, held_model(monkeypatch) as held:

@@ -140,3 +140,5 @@ def _run(server: "Server") -> None:
         signals.get()
         draining = True
         log.info("Stopping once the accepted requests are answered")
+    if server.left_running:
+        os._exit(0)  # TensorFlow cannot be interrupted, and Python would wait for it.

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -64,6 +65,7 @@ class Server:
         self.host, self.port, self.rest_port = host.strip("[]"), port, rest_port
         self.health_port = self.options.health_port
         self.accepting = False
+        self.left_running = False  # whether a request outlasted the stop
         check_amount("poll_seconds", poll_seconds)
         self._check_ports()
 
@@ -99,7 +101,7 @@ class Server:
             core.catalog, self.poll_seconds, self._config_file, self.options.config_poll_seconds
         )
         running.callback(watcher.join)
-        running.callback(_drain, core, grpc_api, rest)
+        running.callback(self._drain, core, grpc_api, rest)
         running.callback(watcher.stop)
         self._running = running
         log.info("Serving %s: %s", ", ".join(map(repr, core.catalog.models)) or "no model", self._where())
@@ -136,6 +138,19 @@ class Server:
             ) from None
         return Core(catalog, metrics, self.limits, self.batching, self.options)
 
+    def _drain(self, core: "Core", grpc_api: "GrpcApi", rest: "HttpPort | None") -> None:
+        core.stopping, grace = True, self.options.drain_seconds
+        deadline = time.monotonic() + grace
+        stopped = grpc_api.stop(grace)
+        if rest:
+            rest.stop(grace)
+        stopped.wait(LAST_REPLY_SECONDS)  # Lets requests that are still arriving reach the queue.
+        self.left_running = not core.queue.close(max(deadline - time.monotonic(), LAST_REPLY_SECONDS))
+        if self.left_running:
+            log.warning("A request was cut off, still running after %g seconds", grace)
+        # Health watches and reflection streams never end by themselves, so they don't get the whole grace.
+        grpc_api.stop(LAST_REPLY_SECONDS).wait()
+
     def _where(self) -> str:
         places = [f"gRPC on {address(self.host, self.port)}"] if self.port else []
         if self.options.grpc_socket:
@@ -154,14 +169,3 @@ def _only_model(folder: Path, name: str | None) -> ModelConfig:
     if not name or name != name.encode("utf-8", "replace").decode():
         raise UserError(f"{name!r} cannot be a model's name. Give another.")
     return ModelConfig(name, folder.absolute())
-
-
-def _drain(core: "Core", grpc_api: "GrpcApi", rest: "HttpPort | None") -> None:
-    core.stopping = True
-    stopped = grpc_api.stop(core.options.drain_seconds)
-    if rest:
-        rest.stop(core.options.drain_seconds)
-    stopped.wait(LAST_REPLY_SECONDS)  # Lets requests that are still arriving reach the queue.
-    core.queue.close()
-    # Health watches and reflection streams never end by themselves, so they don't get the whole grace.
-    grpc_api.stop(LAST_REPLY_SECONDS).wait()

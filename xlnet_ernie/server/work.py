@@ -87,13 +87,15 @@ class WorkQueue:
             self._changed.notify()
         return call.future
 
-    def close(self) -> None:
-        """Finish the accepted calls, and refuse any more."""
+    def close(self, seconds: float | None = None) -> bool:
+        """Refuse any more calls, and say whether the accepted ones have finished within `seconds`."""
+        started = time.monotonic()
         with self._changed:
             self._closed = True
             self._changed.notify_all()
         for worker in self._workers:
-            worker.join()
+            worker.join(None if seconds is None else seconds - (time.monotonic() - started))
+        return not any(worker.is_alive() for worker in self._workers)
 
     def _is_full(self, weight: int) -> bool:
         limits = self._limits
