@@ -1,6 +1,6 @@
 # Before applying: push the image and name it below, and put the exported folder at <MODEL_NAME>/ on a volume
-# claimed as `models` that every replica can mount. The memory figures are a starting point: size them for
-# two copies of your model, since old and new versions overlap.
+# claimed as `models` that every replica can mount. The memory figures are a starting point: allow 1 GB and
+# four times your model's size, since a version holds its weights twice, and old and new versions overlap.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -27,7 +27,8 @@ spec:
       containers:
         - name: server
           image: xlnet-ernie:0.1.0
-          args: [--drain-seconds=25]
+          # With no CPU limit, the server would take a thread for every core of the node.
+          args: [--drain-seconds=25, --tensorflow_intra_op_parallelism=2]
           env:
             - {name: MODEL_NAME, value: sentiment}
           ports:

@@ -104,13 +104,24 @@ def test_a_damaged_form_is_refused_and_a_newer_one_is_passed_over(int8, tmp_path
     assert Model(version, 1).runs_as == "the plain graph"
 
 
-@pytest.mark.parametrize(
-    ("int8", "expected"), [(False, "differs in its faster form"), (True, "has a cosine of")]
-)
-def test_a_wrong_form_is_not_published(monkeypatch, tmp_path, int8, expected):
+def test_a_form_is_not_used_with_other_weights(int8, tmp_path, caplog):
+    version = shutil.copytree(int8, tmp_path / "1")
+    reader = tf.train.load_checkpoint(prefix := str(version / "variables" / "variables"))
+    tensors = {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map()}
+    doubled = [x * 2 if isinstance(x, np.ndarray) else x for x in tensors.values()]
+    tf.raw_ops.SaveV2(
+        prefix=prefix, tensor_names=list(tensors), shape_and_slices=[""] * len(doubled), tensors=doubled
+    )
+    assert read_faster_form(version) is None and "has changed since its export" in caplog.text
+
+
+def test_a_wrong_form_is_left_out_or_in_int8_refused(monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(lite_blocks._LiteBlocks, "_norm", lambda self, block, name, states, change: change)
-    with pytest.raises(xe.UserError, match=expected):
-        xe.export(xe.TextEncoder.from_checkpoint(checkpoint("ernie")), tmp_path, int8=int8)
+    model = xe.TextEncoder.from_checkpoint(checkpoint("ernie"))
+    with pytest.raises(xe.UserError, match=r"has a cosine of .* Export it without int8"):
+        xe.export(model, tmp_path, int8=True)
+    assert read_faster_form(xe.export(model, tmp_path)) is None
+    assert "differs in its faster form" in caplog.text
 
 
 def test_int8_is_refused_with_the_reason(tmp_path):
@@ -129,8 +140,14 @@ def test_int8_is_refused_with_the_reason(tmp_path):
 
 def test_threads_keep_to_a_containers_quota(monkeypatch, tmp_path):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr("xlnet_ernie.runtime.lite._CPU_QUOTA", quota := tmp_path / "cpu.max")
-    assert usable_cores() == 64
-    for content, cores in (("max 100000\n", 64), ("250000 100000\n", 3)):
-        quota.write_text(content)
+    monkeypatch.setattr("xlnet_ernie.runtime.lite._CGROUP", tmp_path)
+    (tmp_path / "cpu").mkdir()
+    for name, content, cores in (
+        ("cpu/cpu.cfs_period_us", "100000", 64),
+        ("cpu/cpu.cfs_quota_us", "-1", 64),
+        ("cpu.max", "max 100000", 64),
+        ("cpu/cpu.cfs_quota_us", "400000", 4),
+        ("cpu.max", "250000 100000", 3),
+    ):
+        (tmp_path / name).write_text(content + "\n")
         assert usable_cores() == cores

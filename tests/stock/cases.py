@@ -14,7 +14,9 @@ from tests.corpus.samples import CHINESE, WORDS, sentencepiece, wordpiece
 from tests.models.toy import randomize
 from tests.samples import ENCODER
 from tests.text.tokenizer_examples import awkward_texts, small_tokenizer
+from xlnet_ernie.exporting.stand_in import obstacle
 from xlnet_ernie.models.weights import build_backbone
+from xlnet_ernie.runtime.faster_form import read_faster_form
 
 TOKENIZERS = {
     "sentencepiece": sentencepiece,
@@ -68,6 +70,7 @@ def run_cases(names, folder, stock_side):
     for name in names:
         model = build(name)
         version, requests = xe.export(model, folder / name), requests_for(model)
+        assert bool(read_faster_form(version)) != bool(obstacle(model)), f"{name} lost its faster form"
         job[name] = str(version), requests
         outputs[name] = {key: in_memory(model, key[0], inputs) for key, inputs in requests.items()}
     (folder / "job").write_bytes(pickle.dumps(job))

@@ -21,7 +21,7 @@ NUDGES = 4  # each is tried in both directions
 INT8_COSINE = 0.95
 
 
-def check_agreement(model: TextEncoder, served: GraphModel, name: str, faster: GraphModel | None) -> None:
+def check_agreement(model: TextEncoder, served: GraphModel, name: str) -> None:
     """The probes together, and then one alone: a server merges requests, and cuts the outputs by row."""
     tolerance, request = TOLERANCE[model.compute_dtype], model.signatures()[name].sample(PROBES)
     tensors = model.signatures()[name].function(*map(tf.constant, request.values()))
@@ -33,38 +33,46 @@ def check_agreement(model: TextEncoder, served: GraphModel, name: str, faster: G
             raise Unfit(f"{key} of {name} does not have one row for each text")
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             raise Unfit(f"its {key} is not finite. Did training diverge?")
+    first = {key: values[:1] for key, values in together.items()}
+    gaps = {
+        "differs from the model's": distances(together, expected),
+        "depends on the other texts in a request": distances(alone, first),
+    }
+    _refuse_gaps(gaps, served, name, request, tolerance)
+
+
+def check_faster(model: TextEncoder, served: GraphModel, name: str, faster: GraphModel, int8: bool) -> None:
+    """Answers in int8 may change, so there this refuses only a model that is plainly broken."""
+    request = model.signatures()[name].sample(PROBES)
+    found, exact = faster.run(name, request), served.run(name, request)
+    if not int8:
+        gaps = {"differs in its faster form": distances(found, exact)}
+        _refuse_gaps(gaps, served, name, request, TOLERANCE["float32"])
+    for key, values in found.items():
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise Unfit(f"its {key} is not finite in its faster form")
+    if int8 and "embedding" in exact:
+        left, right = found["embedding"], exact["embedding"]
+        cosines = (left * right).sum(1) / (np.linalg.norm(left, axis=1) * np.linalg.norm(right, axis=1))
+        if cosines.min() < INT8_COSINE:
+            raise Unfit(f"an embedding in int8 has a cosine of {cosines.min():.2f} to the exact one")
+
+
+def _refuse_gaps(
+    gaps: Mapping[str, Outputs], served: GraphModel, name: str, request: Mapping[str, Any], tolerance: float
+) -> None:
+    """`gaps` are `distances`, by what they would mean."""
 
     @cache
     def shifts() -> list[Outputs]:
-        return [distances(nudged, together) for nudged in _nudged(served, name, request, tolerance)]
+        usual = served.run(name, request)
+        return [distances(nudged, usual) for nudged in _nudged(served, name, request, tolerance)]
 
-    first = {key: values[:1] for key, values in together.items()}
-    for gaps, problem in (
-        (distances(together, expected), "differs from the model's"),
-        (distances(alone, first), "depends on the other texts in a request"),
-        (distances(faster.run(name, request), together) if faster else {}, "differs in its faster form"),
-    ):
-        for key, by_row in gaps.items():
+    for problem, by_output in gaps.items():
+        for key, by_row in by_output.items():
             for row in np.flatnonzero(by_row > tolerance).tolist():
                 if not _is_tie(row, key, by_row[row] - tolerance, shifts()):
                     raise Unfit(f"{key} of the exported {name} {problem}, for the text {PROBES[row]!r}")
-
-
-def check_int8(model: TextEncoder, served: GraphModel, name: str, faster: GraphModel) -> None:
-    """Answers may change, so this only refuses a model that int8 plainly breaks."""
-    request = model.signatures()[name].sample(PROBES)
-    rough, exact = faster.run(name, request), served.run(name, request)
-    for key, values in rough.items():
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
-            raise Unfit(f"its {key} is not finite in int8. Export it without int8.")
-    if "embedding" in exact:
-        left, right = (
-            x["embedding"] / np.linalg.norm(x["embedding"], axis=1, keepdims=True) for x in (rough, exact)
-        )
-        if (cosine := (left * right).sum(axis=1).min()) < INT8_COSINE:
-            raise Unfit(
-                f"in int8 an embedding has a cosine of {cosine:.2f} to the exact one. Leave out int8."
-            )
 
 
 def distances(found: Outputs, expected: Outputs) -> Outputs:

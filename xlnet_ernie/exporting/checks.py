@@ -1,17 +1,21 @@
 """Checks that an export must pass before it is published."""
 
+import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from xlnet_ernie.exporting.agreement import check_agreement, check_int8
+from xlnet_ernie.exporting.agreement import check_agreement, check_faster
 from xlnet_ernie.exporting.stock_ops import check_ops
 from xlnet_ernie.exporting.storage import check_storage
 from xlnet_ernie.exporting.unfit import Unfit
-from xlnet_ernie.runtime.faster_form import read_faster_form
+from xlnet_ernie.runtime.faster_form import FasterForm, read_faster_form, remove_faster_form
 from xlnet_ernie.runtime.graph_model import GraphModel, read_meta_graph
 from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
+
+log = logging.getLogger(__name__)
 
 REST_TYPES = (
     *("string", "bool", "float32", "float64"),
@@ -30,16 +34,31 @@ def check_export(model: TextEncoder, folder: Path) -> None:
         served = GraphModel(folder)
     except (tf.errors.OpError, ValueError) as error:
         raise Unfit(f"it does not load in graph mode, as TF Serving loads it: {_cause(error)}") from error
-    form = read_faster_form(folder)
-    faster = form and GraphModel(folder, form)
-    is_exact = form is not None and form.precision == "float32"
+    names = {signature: name for name, signature in reversed(model.signatures().items())}.values()
     try:
-        for name in {signature: name for name, signature in reversed(model.signatures().items())}.values():
-            check_agreement(model, served, name, faster if is_exact else None)
-            if faster and not is_exact:
-                check_int8(model, served, name, faster)
+        for name in names:
+            check_agreement(model, served, name)
     except tf.errors.OpError as error:
         raise Unfit(f"{name} fails on a few trial texts: {_cause(error)}") from error
+    if form := read_faster_form(folder):
+        _check_faster_form(model, served, names, folder, form)
+
+
+def _check_faster_form(
+    model: TextEncoder, served: GraphModel, names: Iterable[str], folder: Path, form: FasterForm
+) -> None:
+    """Nobody asked for one in float32, so the export goes ahead without it."""
+    int8 = form.precision == "int8"
+    try:
+        faster = GraphModel(folder, form)
+        for name in names:
+            check_faster(model, served, name, faster, int8)
+    except (Unfit, tf.errors.OpError, RuntimeError, ValueError) as error:
+        cause = error.args[0] if isinstance(error, Unfit) else _cause(error)
+        if int8:
+            raise Unfit(f"{cause}. Export it without int8.") from error
+        log.warning("The export has no faster form, and will be served more slowly: %s", cause)
+        remove_faster_form(folder)
 
 
 def _check_outputs(name: str, signature: Any) -> None:

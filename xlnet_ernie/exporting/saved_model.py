@@ -1,6 +1,7 @@
 """Publishing a model as the next version in a TF Serving model folder."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -53,7 +54,19 @@ def publish(model: TextEncoder, folder: Path, source: Path | str | None = None, 
         write_json(extra / "xlnet_ernie.json", about | {"provenance": provenance(model, source)})
         check_export(model, version)
 
-    return add_version(folder, write)
+    with _true_float32():
+        return add_version(folder, write)
+
+
+@contextmanager
+def _true_float32() -> Iterator[None]:
+    """Recent GPUs round products by default, which would spoil the stored position keys and the checks."""
+    rounding = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(rounding)
 
 
 def save(model: TextEncoder, folder: Path) -> StandIn | None:

@@ -1,5 +1,6 @@
 """An export's faster form: a LiteRT model that can run in place of some of the SavedModel's functions."""
 
+import logging
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +9,12 @@ from typing import NamedTuple
 from xlnet_ernie.data.stored import read_bytes, read_json, write_json
 from xlnet_ernie.errors import FileError
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
 DECLARATION_FILE = Path("assets.extra", "faster_form.json")
 MODEL_FILE = Path("assets.extra", "faster_form.bin")
+_SAVED_MODEL_FILES = ("saved_model.pb", "variables/variables.index")  # the index has each weight's checksum
 ALIGNMENT = 64  # bytes
 
 
@@ -34,6 +38,7 @@ class FasterForm(NamedTuple):
         (version / MODEL_FILE).write_bytes(self.content)
         fields = {name: value for name, value in self._asdict().items() if name != "content"}
         header = {"format_version": FORMAT_VERSION, "crc32": zlib.crc32(self.content)}
+        header["made_for"] = _saved_model_checksum(version)
         write_json(version / DECLARATION_FILE, header | fields, indent=None)
 
 
@@ -44,11 +49,25 @@ def read_faster_form(version: Path) -> FasterForm | None:
     fields = read_json(version / DECLARATION_FILE)
     if fields.get("format_version") != FORMAT_VERSION:
         return None
+    if fields.get("made_for") != _saved_model_checksum(version):
+        log.warning(
+            "The SavedModel in %s has changed since its export, so its faster form is not used.", version
+        )
+        return None
     content = read_bytes(version / MODEL_FILE)
     if zlib.crc32(content) != fields.get("crc32"):
         raise FileError(version / MODEL_FILE, "is cut short or damaged")
     borrowed = [Borrowed(*each) for each in fields["borrowed"]]
     return FasterForm(fields["precision"], fields["functions"], content, borrowed, fields["replaced"])
+
+
+def remove_faster_form(version: Path) -> None:
+    for name in (DECLARATION_FILE, MODEL_FILE):
+        (version / name).unlink()
+
+
+def _saved_model_checksum(version: Path) -> int:
+    return zlib.crc32(b"".join(read_bytes(version / name) for name in _SAVED_MODEL_FILES))
 
 
 def aligned(content: bytes) -> bytes:

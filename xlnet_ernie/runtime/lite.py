@@ -17,7 +17,8 @@ from ai_edge_litert.interpreter import Interpreter
 from xlnet_ernie.runtime.faster_form import ALIGNMENT, FasterForm, aligned
 
 SCHEMA_VERSION = 3
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_CGROUP = Path("/sys/fs/cgroup")
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # of versions 2 and 1
 
 
 class LiteModel:
@@ -83,9 +84,11 @@ def packed(model: Any) -> bytes:
 def usable_cores() -> int:
     """LiteRT's threads spin while they wait, which would use up a container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # there is no such file, or it says "max"
-        quota, period = map(int, _CPU_QUOTA.read_text().split())
-        return min(cores, math.ceil(quota / period))
+    for names in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
+            if quota > 0:
+                return min(cores, math.ceil(quota / period))
     return cores
 
 
