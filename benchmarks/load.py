@@ -14,6 +14,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
@@ -92,8 +93,8 @@ def export_two(model, texts, folder):
     return expected
 
 
-def megabytes(process):
-    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+def megabytes(process, kind="VmRSS"):
+    return int(re.search(rf"{kind}:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
 
 
 def milliseconds(replies, percentile):
@@ -119,7 +120,8 @@ def swaps(server, askers, seconds, publish):
         f"{len(replies):,} replies ({rate:.0f} a second) from versions {versions}, "
         f"{faulty(replies)} failed or crossed; p50 {milliseconds(replies, 50):.0f} ms, "
         f"p99 {milliseconds(replies, 99):.0f} ms; memory at each version's end "
-        f"{', '.join(f'{size:,.0f}' for size in memory)} MB"
+        f"{', '.join(f'{size:,.0f}' for size in memory)} MB, "
+        f"at most {megabytes(server.process, 'VmHWM'):,.0f}"
     )
     return text, not faulty(replies) and len(versions) == SWAPS + 1 and max(memory) < 1.1 * memory[0], rate
 
@@ -130,7 +132,7 @@ def overload(askers, capacity):
         time.sleep(max(start + number / rate - time.monotonic(), 0))
         askers[number % CLIENTS].send(arrived)
     offered = count / (time.monotonic() - start)
-    replies = [arrived.get() for _ in range(count)]
+    replies = [arrived.get(timeout=2 * DEADLINE) for _ in range(count)]
     refused = [reply for reply in replies if reply.code == StatusCode.UNAVAILABLE]
     rest = [reply for reply in replies if reply.code != StatusCode.UNAVAILABLE]
     text = (
@@ -166,12 +168,22 @@ def sigterm(server, askers):
         signalled = time.monotonic()
         server.process.terminate()
         status, took = server.process.wait(DEADLINE), time.monotonic() - signalled
-    replies = [reply for client in running for reply in client.result()] + [burst.get() for _ in range(count)]
+    replies = [reply for client in running for reply in client.result()] + [
+        burst.get(timeout=2 * DEADLINE) for _ in range(count)
+    ]
     accepted = [reply for reply in replies if reply.sent < signalled - ARRIVAL_SECONDS]
     drained = sum(reply.answered > signalled for reply in accepted)
     lost = faulty(accepted)
     text = f"{drained} accepted requests were open, {lost} lost; exit status {status} after {took:.1f} s"
-    return text, drained > 0 and not lost and status == 0
+    late = Counter(
+        "crossed" if x.crossed else x.code.name for x in replies if x.sent >= signalled - ARRIVAL_SECONDS
+    )
+    text += f"; later requests: {', '.join(f'{count} {name}' for name, count in late.most_common())}"
+    return text, drained > 0 and not lost and status == 0 and late.keys() <= {
+        "OK",
+        "UNAVAILABLE",
+        "CANCELLED",
+    }
 
 
 def main():

@@ -4,8 +4,10 @@ import re
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
+
+STOP_SECONDS = 40
 
 
 class Served(NamedTuple):
@@ -30,4 +32,6 @@ def serving(folder, *flags):
             yield Served(process, found[1], int(found[2]))
         finally:
             process.terminate()
-            process.wait()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(STOP_SECONDS)
+            process.kill()

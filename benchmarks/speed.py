@@ -93,10 +93,8 @@ def classify(bench):
             if length == 32:
                 yield ratio(f"{work}, int8", times, "Ours, int8", "transformers", 3)
     race.print_table("XLNet-base classifier, rows x tokens")
-    sizes = [(folder / "int8/1" / name).stat().st_size for name in speed_commands.WEIGHT_FILES]
-    yield Target(
-        "int8 weights", "A third of the size", f"{sizes[0] / sizes[1]:.2f}", 3 * sizes[0] <= sizes[1]
-    )
+    for what, share in apart("speed_models.int8_shares", folder / "int8" / "1").items():
+        yield Target(f"int8 size, {what}", "A third of float32", f"{share:.2f}", share <= 1 / 3)
 
 
 def embed(bench):
@@ -121,10 +119,8 @@ def embed(bench):
             note = f"{times['transformers, sorted'] / times[served]:.2f}x with sorted batches"
             yield ratio(f"{model}, requests of 32", times, served, "transformers", 2, note)
 
-            crowd = requests(CLIENTS, 3 * count) | {"clients": CLIENTS}
-            times = race.time(
-                f"{CLIENTS} clients, or batches of {CLIENTS}", [crowd] * ROUNDS, ours, 3 * count
-            )
+            crowd = requests(32, 3 * count) | {"clients": CLIENTS}
+            times = race.time(f"{CLIENTS} clients, or requests of 32", [crowd] * ROUNDS, ours, 3 * count)
             share = times[own] / times[served]
             yield Target(f"{model}, {CLIENTS} clients", "90% of in process", f"{share:.0%}", share >= 0.9)
 

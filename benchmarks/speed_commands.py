@@ -17,7 +17,6 @@ from xlnet_ernie.client import Client
 from xlnet_ernie.data.examples import read_examples
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-WEIGHT_FILES = ("assets.extra/faster_form.bin", "variables/variables.data-00000-of-00001")
 SETTINGS = ("--task", "classify", "--from", MINILM, "--learning-rate", "1e-4", "--batch-size", 32, "--json")
 ACCURACY_MARGIN = 0.015
 

@@ -1,5 +1,6 @@
 """The models and inputs of speed.py, written for us and for the peers. XLNet's weights are random."""
 
+import math
 import pickle
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ from xlnet_ernie.checkpoints.converting import write_hugging_face
 from xlnet_ernie.checkpoints.folder import save_model
 from xlnet_ernie.config import SIZES
 from xlnet_ernie.layers.masks import permutation_mask
+from xlnet_ernie.runtime.faster_form import read_faster_form
+from xlnet_ernie.runtime.graph_model import read_meta_graph
 from xlnet_ernie.tasks.pretraining.rows import IGNORE
 from xlnet_ernie.training.pretrainer import untrained
 from xlnet_ernie.training.recipe import Recipe
@@ -30,6 +33,18 @@ def write_classifier(corpus, folder):
     write_hugging_face(model.checkpoint(), folder / "peer")
     xe.export(model, folder / "exact")
     xe.export(model, folder / "int8", int8=True)
+
+
+def int8_shares(version):
+    """The int8 file against the weights that it replaces, and all that the int8 form reads against all."""
+    form, nodes = read_faster_form(version), read_meta_graph(version).graph_def.node
+    sizes = {
+        x.name: 4 * math.prod(d.size for d in x.attr["shape"].shape.dim)
+        for x in nodes
+        if x.op == "VarHandleOp"
+    }
+    own, replaced, whole = len(form.content), sum(map(sizes.get, form.replaced)), sum(sizes.values())
+    return {"the kernels": own / replaced, "with the float32 rest": (own + whole - replaced) / whole}
 
 
 def texts_of_shapes(corpus, sentences, shapes):

@@ -15,6 +15,7 @@ import numpy as np
 from xlnet_ernie.cli.quiet import hide_library_messages
 
 PAUSE = 0.05  # seconds, for the last contender's threads to stop spinning
+TOLERANCE, INT8_TOLERANCE = 1e-4, 0.05
 _held = []  # in a contender's process: the contender
 
 
@@ -78,15 +79,10 @@ class Race(ExitStack):
             process.submit(_start, kind, *arguments).result()
             self.callback(self._stop, name)
 
-    def check(self, case, tolerance=1e-4):
-        """An int8 contender's outputs need only point the same way."""
+    def check(self, case):
         expected, *_ = outputs = [self._turn(name, case)[1] for name in self._processes]
         for name, found in zip(self._processes, outputs, strict=True):
-            if "int8" in name:
-                equal = np.vdot(found, expected) > 0.95 * np.linalg.norm(found) * np.linalg.norm(expected)
-            else:
-                equal = np.allclose(found, expected, rtol=0, atol=tolerance)
-            if not equal:
+            if not np.allclose(found, expected, rtol=0, atol=INT8_TOLERANCE if "int8" in name else TOLERANCE):
                 sys.exit(f"The outputs of {name} differ by {np.abs(found - expected).max():.1e}")
 
     def seconds(self, cases, among=()):
