@@ -130,7 +130,7 @@ def test_removing_a_version_rolls_back_and_frees_it(folder, toys):
     versions = loaded(folder)
     shutil.copytree(toys / "2", folder / "2")
     assert settle(versions) == 2
-    graph = weakref.ref(versions.current._session.graph)
+    graph = weakref.ref(versions.current._graph.session.graph)
     shutil.rmtree(folder / "2")
     assert settle(versions) == 1
     gc.collect()

@@ -58,6 +58,7 @@ def test_fit_learns_with_ordinary_callbacks(tmp_path):
     assert int(trainer.optimizer.iterations) == 150
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", ["xlnet", "ernie"])
 def test_every_task_trains_its_head_on_either_backbone(backbone, tmp_path):
     documents = random_documents(120)
