@@ -146,8 +146,14 @@ def measure(name, run, options):
     model = load_model(folder)
     training, rows = model.read_training(train, Columns(), limit), model.read(held_out, Columns())
     with serving(versions) as server, Client(server.target, versions.name, timeout=3600) as client:
-        # This makes `score` ask the server.
-        model.answer = lambda signature, **inputs: client.predict(inputs, signature)
+
+        def ask(signature, **inputs):
+            if "choices" in inputs:
+                width = max(map(len, inputs["choices"]))
+                inputs["choices"] = [[*row, *[""] * (width - len(row))] for row in inputs["choices"]]
+            return client.predict(inputs, signature)
+
+        model.answer = ask  # so that `score` asks the server
         served = model.score(rows)
     shown = (
         " ".join(arguments).replace(f"{options.out}/data/", "DIR/data/").replace(f"{options.data}/", "DATA/")
