@@ -32,7 +32,6 @@ from xlnet_ernie.data.examples import read_examples
 CLIENTS, SWAPS, TEXTS, FAULTS = 32, 3, 512, 1000
 OVERLOAD, OVERLOAD_SECONDS, DEADLINE = 5, 20, 30
 ADMITTED = 258  # the default limits on waiting requests and workers
-ARRIVAL_SECONDS = 0.1  # A request sent this long before SIGTERM counts as accepted.
 
 
 class Reply(NamedTuple):
@@ -130,7 +129,7 @@ def overload(askers, capacity):
     rate, start, arrived = OVERLOAD * capacity, time.monotonic(), SimpleQueue()
     for number in range(count := int(rate * OVERLOAD_SECONDS)):
         time.sleep(max(start + number / rate - time.monotonic(), 0))
-        askers[number % CLIENTS].send(arrived)
+        askers[0].send(arrived)  # grpcio would start a thread for each call on a quiet connection
     offered = count / (time.monotonic() - start)
     replies = [arrived.get(timeout=2 * DEADLINE) for _ in range(count)]
     refused = [reply for reply in replies if reply.code == StatusCode.UNAVAILABLE]
@@ -164,20 +163,17 @@ def sigterm(server, askers):
         time.sleep(3)
         for _ in range(count):
             askers[0].send(burst)
-        time.sleep(ARRIVAL_SECONDS)
         signalled = time.monotonic()
         server.process.terminate()
         status, took = server.process.wait(DEADLINE), time.monotonic() - signalled
     replies = [reply for client in running for reply in client.result()] + [
         burst.get(timeout=2 * DEADLINE) for _ in range(count)
     ]
-    accepted = [reply for reply in replies if reply.sent < signalled - ARRIVAL_SECONDS]
+    accepted = [reply for reply in replies if reply.sent < signalled]
     drained = sum(reply.answered > signalled for reply in accepted)
     lost = faulty(accepted)
     text = f"{drained} accepted requests were open, {lost} lost; exit status {status} after {took:.1f} s"
-    late = Counter(
-        "crossed" if x.crossed else x.code.name for x in replies if x.sent >= signalled - ARRIVAL_SECONDS
-    )
+    late = Counter("crossed" if x.crossed else x.code.name for x in replies if x.sent >= signalled)
     text += f"; later requests: {', '.join(f'{count} {name}' for name, count in late.most_common())}"
     return text, drained > 0 and not lost and status == 0 and late.keys() <= {
         "OK",

@@ -27,6 +27,7 @@ from xlnet_ernie.server.core import Core
 from xlnet_ernie.server.health import GrpcHealth
 from xlnet_ernie.server.inputs import read_inputs
 from xlnet_ernie.server.model import signature_name
+from xlnet_ernie.server.shedding import Shedder
 from xlnet_ernie.server.status import as_refusal, invalid, unimplemented
 from xlnet_ernie.server.tls import Tls
 
@@ -129,7 +130,7 @@ class GrpcApi:
             "grpc.max_receive_message_length": limits.request_bytes,
             **core.options.grpc_arguments,
         }
-        self._server = grpc.server(self._threads, options=list(options.items()))
+        self._server = grpc.server(self._threads, interceptors=[Shedder(core)], options=list(options.items()))
         self._health = GrpcHealth(core, SERVICES)
         core.catalog.on_change = self._health.update
         services = Services(core)
@@ -143,9 +144,11 @@ class GrpcApi:
             self._listen(f"unix:{unix_socket}", tls)
         self._server.start()
 
+    def announce_stop(self) -> None:
+        self._health.servicer.enter_graceful_shutdown()
+
     def stop(self, grace: float) -> threading.Event:
         """Refuse new calls, and cut open ones after `grace` seconds. The event is set when none is left."""
-        self._health.servicer.enter_graceful_shutdown()
         stopped: threading.Event = self._server.stop(grace)
         return stopped
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from xlnet_ernie.server.http_port import HttpPort
 
 log = logging.getLogger(__name__)
+BACKLOG_SECONDS = 1.0
 LAST_REPLY_SECONDS = 2.0
 
 
@@ -141,9 +142,12 @@ class Server:
     def _drain(self, core: "Core", grpc_api: "GrpcApi", rest: "HttpPort | None") -> None:
         core.stopping, grace = True, self.options.drain_seconds
         deadline = time.monotonic() + grace
-        stopped = grpc_api.stop(grace)
+        grpc_api.announce_stop()
+        if not core.queue.is_idle:  # A busy server has calls that it has received and not yet read.
+            time.sleep(min(BACKLOG_SECONDS, grace / 2))
+        stopped = grpc_api.stop(remaining := max(deadline - time.monotonic(), 0))
         if rest:
-            rest.stop(grace)
+            rest.stop(remaining)
         stopped.wait(LAST_REPLY_SECONDS)  # Lets requests that are still arriving reach the queue.
         self.left_running = not core.queue.close(max(deadline - time.monotonic(), LAST_REPLY_SECONDS))
         if self.left_running:

@@ -17,6 +17,7 @@ from xlnet_ernie.server.status import Refusal
 # The model, a run's rows and requests, the seconds that its oldest request waited, and the seconds it ran.
 Observer = Callable[[Model, int, int, float, float], None]
 LARGEST_REQUESTS_HELD = 8  # The queue is also full when its inputs weigh as much as so many of the largest.
+FULL = "the server is full. Try again shortly."
 
 
 @dataclass(eq=False)
@@ -49,6 +50,7 @@ class WorkQueue:
         self._changed = threading.Condition()
         self._waiting: list[_Call] = []
         self._held = self._held_bytes = 0  # of the calls that wait or run
+        self._unwanted_from = math.inf  # Until then, no waiting call has expired or been cancelled.
         self._closed = False
         self._workers = [
             threading.Thread(target=self._work, name=f"model_{number}", daemon=True)
@@ -60,6 +62,10 @@ class WorkQueue:
     @property
     def depth(self) -> int:
         return len(self._waiting)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._held
 
     def submit(
         self,
@@ -78,14 +84,20 @@ class WorkQueue:
         with self._changed:
             if self._closed:
                 raise Refusal(StatusCode.UNAVAILABLE, "the server is stopping")
-            if self._is_full(weight):
-                self._drop_unwanted()
-            if self._is_full(weight):
-                raise Refusal(StatusCode.UNAVAILABLE, f"the server is full: {self.depth:,} requests wait")
+            if not self.has_room(weight):
+                raise Refusal(StatusCode.UNAVAILABLE, FULL)
             self._held, self._held_bytes = self._held + 1, self._held_bytes + weight
             self._waiting.append(call)
+            self._unwanted_from = min(self._unwanted_from, deadline)
             self._changed.notify()
+        call.future.add_done_callback(self._note_cancelled)
         return call.future
+
+    def has_room(self, weight: int = 0) -> bool:
+        with self._changed:
+            if self._is_full(weight):
+                self._drop_unwanted()
+            return not self._is_full(weight)
 
     def close(self, seconds: float | None = None) -> bool:
         """Refuse any more calls, and say whether the accepted ones have finished within `seconds`."""
@@ -103,14 +115,22 @@ class WorkQueue:
             return True
         return self._held > 0 and self._held_bytes + weight > LARGEST_REQUESTS_HELD * limits.request_bytes
 
+    def _note_cancelled(self, future: Future[Arrays]) -> None:
+        if future.cancelled():
+            with self._changed:
+                self._unwanted_from = -math.inf
+
     def _drop_unwanted(self) -> None:
         now, kept = time.monotonic(), []
+        if now < self._unwanted_from:
+            return
         for call in self._waiting:
             if call.deadline > now and not call.future.cancelled():
                 kept.append(call)
             elif self._start(call):
                 self._finish(call, _expired())
         self._waiting = kept
+        self._unwanted_from = min((call.deadline for call in kept), default=math.inf)
 
     def _work(self) -> None:
         while self._run_next():
