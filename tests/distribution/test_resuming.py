@@ -17,7 +17,7 @@ from tests.tasks.finetuning.small import untrained
 from xlnet_ernie.checkpoints.record import read_record
 from xlnet_ernie.checkpoints.tensor_files import read_tensors
 from xlnet_ernie.files import locked
-from xlnet_ernie.tasks.finetuning.features import training_batches
+from xlnet_ernie.tasks.finetuning.batches import batches_of
 from xlnet_ernie.tasks.finetuning.fitting import FittedModel
 from xlnet_ernie.tasks.finetuning.task import Review
 from xlnet_ernie.training.callbacks import ShowProgress
@@ -41,7 +41,7 @@ class Line(FittedModel):
         return self.backbone(inputs["token_ids"], training=training) * self.weight
 
     def train(self, epochs=3, seed=0, scale=1.0, **options):
-        rows = training_batches(tf.range(7), 2, seed).map(lambda x: tf.cast(x, tf.float32)[:, None])
+        rows = batches_of(tf.range(7), 2, True, seed).map(lambda x: tf.cast(x, tf.float32)[:, None])
         data = rows.map(lambda x: ({"token_ids": x}, x * scale))
         return self.fit(data, epochs=epochs, verbose=0, **options)
 

@@ -55,16 +55,6 @@ def test_chunks_are_bounded_and_answers_keep_their_rows():
     assert max((~mask).sum() for mask in masks) <= features.MAX_PADDING
 
 
-def test_each_epoch_has_every_row_once_in_a_new_order():
-    lengths = np.random.default_rng(0).integers(1, 100, 203)
-    batches = features.training_batches(tf.constant(lengths), 4, seed=1)
-    first, second = ([batch.tolist() for batch in batches.as_numpy_iterator()] for _ in range(2))
-    assert len(first) == len(batches) == 51
-    assert sorted(np.concatenate(first)) == sorted(np.concatenate(second)) == list(range(203))
-    assert first != second
-    assert sum(lengths[batch].max() * len(batch) for batch in first) < 1.2 * lengths.sum()
-
-
 def windows_of(made):
     """For each row, each window's texts: the tokens between the special ones."""
     rows = []

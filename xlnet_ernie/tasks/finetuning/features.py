@@ -5,14 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from xlnet_ernie.errors import UserError
 from xlnet_ernie.tasks.layout import layout
 from xlnet_ernie.text.characters import owners_of
 from xlnet_ernie.text.tokenizer import SpecialIds
 
 TOKENS_PER_CHUNK = 2048
 MAX_PADDING = 64  # tokens in a chunk
-BATCHES_PER_POOL = 16  # sorted together by length
 Features = dict[str, tf.RaggedTensor]  # token_ids, segment_ids and perhaps window_ids, each [B, None]
 Span = tuple[tf.Tensor, tf.Tensor]  # starts and lengths
 
@@ -129,26 +127,3 @@ def by_length(run: Callable[[dict[str, tf.Tensor]], Any], features: Features, wi
 
     start = (tf.constant(0), tf.zeros([tf.size(order), width]))
     return tf.while_loop(lambda done, _: done < tf.size(order), run_chunk, start, parallel_iterations=1)[1]
-
-
-def batches_of(lengths: tf.Tensor, batch_size: int, shuffle: bool, seed: int) -> tf.data.Dataset:
-    """Batches of row numbers: in order, or as for training."""
-    if not (count := len(lengths)) or batch_size < 1:
-        raise UserError(f"a dataset needs texts and a positive batch size, not {count} and {batch_size}")
-    if shuffle:
-        return training_batches(lengths, batch_size, seed)
-    return tf.data.Dataset.range(count).batch(batch_size)
-
-
-def training_batches(lengths: tf.Tensor, batch_size: int, seed: int) -> tf.data.Dataset:
-    """Row numbers, shuffled anew at each epoch, in batches of like length."""
-    count = int(tf.size(lengths))
-
-    def sorted_batches(pool: tf.Tensor) -> tf.data.Dataset:
-        by_size = tf.gather(pool, tf.argsort(tf.gather(lengths, pool), stable=True))
-        return tf.data.Dataset.from_tensor_slices(by_size).batch(batch_size)
-
-    batches = -(-count // batch_size)
-    pools = tf.data.Dataset.range(count).shuffle(count, seed).batch(BATCHES_PER_POOL * batch_size)
-    shuffled = pools.flat_map(sorted_batches).shuffle(batches, seed)
-    return shuffled.apply(tf.data.experimental.assert_cardinality(batches))

@@ -22,8 +22,9 @@ from xlnet_ernie.tasks.finetuning.answer_head import AnswerHead
 from xlnet_ernie.tasks.finetuning.answer_metrics import Agreement, agreement
 from xlnet_ernie.tasks.finetuning.answer_search import Spans, best_answers, best_spans
 from xlnet_ernie.tasks.finetuning.answer_windows import Reading, locate, read_contexts, window_targets
+from xlnet_ernie.tasks.finetuning.batches import batches_of
 from xlnet_ernie.tasks.finetuning.encoder import Row
-from xlnet_ernie.tasks.finetuning.features import batches_of, by_length, padded
+from xlnet_ernie.tasks.finetuning.features import by_length, padded
 from xlnet_ernie.tasks.finetuning.signature import Signature, as_tensors
 from xlnet_ernie.tasks.finetuning.task import Mistake, Outputs, TaskModel
 from xlnet_ernie.text.tokenizer import Tokenizer

@@ -10,8 +10,9 @@ from xlnet_ernie.errors import UserError
 from xlnet_ernie.layers.basic import Tensor
 from xlnet_ernie.models.backbone import Backbone
 from xlnet_ernie.models.heads import ClassHead
+from xlnet_ernie.tasks.finetuning.batches import batches_of
 from xlnet_ernie.tasks.finetuning.encoder import Row
-from xlnet_ernie.tasks.finetuning.features import batches_of, by_length, padded
+from xlnet_ernie.tasks.finetuning.features import by_length, padded
 from xlnet_ernie.tasks.finetuning.signature import Signature
 from xlnet_ernie.tasks.finetuning.task import TaskModel
 from xlnet_ernie.tasks.finetuning.windows import summarize
@@ -130,10 +131,10 @@ class SentenceModel(TaskModel):
             raise UserError(f"there are {count:,} texts and {len(labels):,} labels")
         batch, lengths, truncated = self._prepare(tensors)
         self.report_truncation(int(np.sum(truncated)), count)
-        batches = batches_of(lengths, batch_size, labels is not None if shuffle is None else shuffle, seed)
-        if labels is None:
-            return batches.map(batch).prefetch(2)
-        targets = tf.constant(self._targets(labels, tensors))
+        if not labels:
+            return batches_of(lengths, batch_size, bool(shuffle), seed).map(batch).prefetch(2)
+        targets = self._targets(labels, tensors)
+        batches = batches_of(lengths, batch_size, shuffle is None or shuffle, seed, targets)
         return batches.map(lambda rows: (batch(rows), tf.gather(targets, rows))).prefetch(2)
 
 

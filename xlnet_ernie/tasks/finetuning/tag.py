@@ -17,10 +17,11 @@ from xlnet_ernie.layers.basic import Tensor, serializable
 from xlnet_ernie.models.backbone import Backbone
 from xlnet_ernie.models.heads import ClassHead
 from xlnet_ernie.models.weights import Weights
+from xlnet_ernie.tasks.finetuning.batches import batches_of
 from xlnet_ernie.tasks.finetuning.encoder import Row
 from xlnet_ernie.tasks.finetuning.entities import Span, checked_spans, decode_entities, piece_tags
 from xlnet_ernie.tasks.finetuning.entity_metrics import entity_confusion, entity_metrics, entity_mistake
-from xlnet_ernie.tasks.finetuning.features import batches_of, by_length, padded
+from xlnet_ernie.tasks.finetuning.features import by_length, padded
 from xlnet_ernie.tasks.finetuning.pieces import Pieces, find_pieces
 from xlnet_ernie.tasks.finetuning.signature import Signature, as_tensors
 from xlnet_ernie.tasks.finetuning.sliding import Windows, slide
