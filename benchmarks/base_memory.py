@@ -13,8 +13,10 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from xlnet_ernie.cli.tuning import tune_for_training
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # as `pretrain` sets it
+tune_for_training()
 
 import keras
 

@@ -10,8 +10,10 @@ import os
 import sys
 import time
 
+from xlnet_ernie.cli.tuning import tune_for_training
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # as `pretrain` sets it
+tune_for_training()
 
 import xlnet_ernie as xe
 

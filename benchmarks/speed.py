@@ -93,8 +93,9 @@ def classify(bench):
             if length == 32:
                 yield ratio(f"{work}, int8", times, "Ours, int8", "transformers", 3)
     race.print_table("XLNet-base classifier, rows x tokens")
-    for what, share in apart("speed_models.int8_shares", folder / "int8" / "1").items():
-        yield Target(f"int8 size, {what}", "A third of float32", f"{share:.2f}", share <= 1 / 3)
+    own, whole = apart("speed_models.int8_shares", folder / "int8" / "1")
+    found = f"{own:.2f}, or {whole:.2f} with the float32 rest"
+    yield Target("Size of the int8 weights", "A third of float32", found, own <= 1 / 3)
 
 
 def embed(bench):

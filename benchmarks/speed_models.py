@@ -29,7 +29,7 @@ def _start(corpus, size):
 
 
 def write_classifier(corpus, folder):
-    model = xe.TextClassifier.from_checkpoint(_start(corpus, "base"), labels=["a", "b"])
+    model = xe.TextClassifier.from_pretrained(_start(corpus, "base"), labels=["a", "b"])
     write_hugging_face(model.checkpoint(), folder / "peer")
     xe.export(model, folder / "exact")
     xe.export(model, folder / "int8", int8=True)
@@ -44,7 +44,7 @@ def int8_shares(version):
         if x.op == "VarHandleOp"
     }
     own, replaced, whole = len(form.content), sum(map(sizes.get, form.replaced)), sum(sizes.values())
-    return {"the kernels": own / replaced, "with the float32 rest": (own + whole - replaced) / whole}
+    return own / replaced, (own + whole - replaced) / whole
 
 
 def texts_of_shapes(corpus, sentences, shapes):

@@ -95,7 +95,7 @@ def test_a_task_goes_from_a_file_to_its_predictions(cli, tmp_path, monkeypatch, 
     monkeypatch.setattr(catalog, "load_model", cache(catalog.load_model))  # tracing it again is slow
     case, data, model = CASES[name], tmp_path / "data", tmp_path / "model"
     data.write_text(case.content, encoding="utf-8")
-    xe.TextEncoder.from_checkpoint(untrained("ernie")).save_pretrained(tmp_path / "start")
+    xe.TextEncoder.from_pretrained(untrained("ernie")).save_pretrained(tmp_path / "start")
     start = ("--task", case.task, "--from", tmp_path / "start", "--out", model, "--epochs", 1)
     scores = json.loads(cli("finetune", data, *start, *case.reading, *case.training, "--json"))
     assert all(-1 <= scores[metric] <= 1 for metric in case.metrics.split())

@@ -58,7 +58,7 @@ class Served(NamedTuple):
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clients")
-    model = xe.TextClassifier.from_checkpoint(untrained("ernie"), 24, ["否", "是", "也许"])
+    model = xe.TextClassifier.from_pretrained(untrained("ernie"), ["否", "是", "也许"], max_length=24)
     xe.export(model, folder / "topics")
     expected = model.classify(TEXTS)
     assert np.ptp(expected["probabilities"], axis=0).max() > 1e-3

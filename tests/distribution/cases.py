@@ -29,22 +29,22 @@ def task_case(task, backbone="xlnet", texts=None, **changes):
     numbers, words = [len(text) % 3 for text in texts], [text.split() for text in texts]
     options = {"batch_size": BATCH, "seed": 1}
     if task == "classify":
-        model = xe.TextClassifier.from_checkpoint(start, labels=sorted(set(labels)))
+        model = xe.TextClassifier.from_pretrained(start, labels=sorted(set(labels)))
         return model, model.dataset(texts, labels, **options)
     if task == "regress":
-        model = xe.TextRegressor.from_checkpoint(start)
+        model = xe.TextRegressor.from_pretrained(start)
         return model, model.dataset(texts, numbers, **options)
     if task == "rank":
-        model = xe.Ranker.from_checkpoint(start)
+        model = xe.Ranker.from_pretrained(start)
         return model, model.dataset(labels, numbers, text_pairs=texts, **options)
     if task == "choice":
-        model = xe.MultipleChoice.from_checkpoint(start)
+        model = xe.MultipleChoice.from_pretrained(start)
         choices = [["river", "stone", "winter", "green"][: 2 + number] for number in numbers]
         return model, model.dataset(texts, choices, numbers, **options)
     if task == "tag":
-        model = xe.Tagger.from_checkpoint(start, labels=["FIRST"])
+        model = xe.Tagger.from_pretrained(start, labels=["FIRST"])
         return model, model.dataset(texts, [[(0, len(each[0]), "FIRST")] for each in words], **options)
-    model = xe.QuestionAnswerer.from_checkpoint(start, abstains=True)
+    model = xe.QuestionAnswerer.from_pretrained(start, abstains=True)
     answers = [each[-1] if number else None for each, number in zip(words, numbers, strict=True)]
     return model, model.dataset(labels, texts, answers, **options)
 

@@ -52,7 +52,7 @@ def staged(corpus, corpus_file, tmp_path_factory):
 @pytest.fixture(scope="module")
 def tuning(tmp_path_factory):
     root = tmp_path_factory.mktemp("tuning")
-    xe.TextEncoder.from_checkpoint(untrained("ernie")).save_pretrained(root / "base")
+    xe.TextEncoder.from_pretrained(untrained("ernie")).save_pretrained(root / "base")
     rows = [json.dumps({"text": text, "label": label}) for text, label in zip(*labelled(17), strict=True)]
     (table := root / "rows.jsonl").write_text("\n".join(rows))
     settings = {"epochs": 2, "batch_size": 8, "learning_rate": 1e-3}

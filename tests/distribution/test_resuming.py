@@ -125,7 +125,7 @@ def test_another_run_is_refused(tmp_path):
 
 @pytest.mark.parametrize(("every", "message"), [(2, "loss of line is nan at step 4"), (1, "line at step 3")])
 def test_what_is_not_finite_never_reaches_a_checkpoint(every, message, tmp_path):
-    model, checkpoints = Line(), xe.Checkpoints(tmp_path, every, keep=1)
+    model, checkpoints = Line(), xe.Checkpoints(tmp_path, every=every, keep=1)
     with pytest.raises(xe.UserError, match=message):
         model.train(checkpoints=checkpoints, callbacks=[at_step(3, lambda: model.weight.assign(math.nan))])
     assert checkpoints.store.steps == [2]
@@ -147,7 +147,7 @@ def test_a_pretrainer_resumes_with_its_memory_split_anew_and_scores_at_the_same_
 
 
 def test_finetune_resumes_with_its_best_epoch(tmp_path, monkeypatch):
-    xe.TextEncoder.from_checkpoint(untrained("ernie", dropout=0.2)).save_pretrained(tmp_path / "base")
+    xe.TextEncoder.from_pretrained(untrained("ernie", dropout=0.2)).save_pretrained(tmp_path / "base")
     rows = [json.dumps({"text": text, "label": label}) for text, label in zip(*labelled(8), strict=True)]
     (table := tmp_path / "rows.jsonl").write_text("\n".join(rows))
     run = FineTuningRun("classify", str(tmp_path / "base"), table, tmp_path / "whole", table, batch_size=4)

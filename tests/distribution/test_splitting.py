@@ -68,7 +68,7 @@ def test_recomputation_replays_dropout():
 def test_what_cannot_work_is_refused():
     with pytest.raises(xe.UserError, match="16 cannot be split evenly among 3 micro-batches"):
         Recipe.parse({"accumulate": 3})
-    model = xe.TextRegressor.from_checkpoint(checkpoint(), max_windows=2)
+    model = xe.TextRegressor.from_pretrained(checkpoint(), max_windows=2)
     for option in ("jit_compile", "recompute"):
         with pytest.raises(xe.UserError, match="one window only"):
             model.compile(**{option: True})

@@ -68,7 +68,7 @@ def test_litert_computes_what_the_layers_do_at_every_shape(kind, changes):
 
 @pytest.fixture(scope="module")
 def encoder():
-    return xe.TextEncoder.from_checkpoint(checkpoint("xlnet"), 24)
+    return xe.TextEncoder.from_pretrained(checkpoint("xlnet"), max_length=24)
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,7 @@ def test_a_form_is_not_used_with_other_weights(int8, tmp_path, caplog):
 
 def test_a_wrong_form_is_left_out_or_in_int8_refused(monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(lite_blocks._LiteBlocks, "_norm", lambda self, block, name, states, change: change)
-    model = xe.TextEncoder.from_checkpoint(checkpoint("ernie"))
+    model = xe.TextEncoder.from_pretrained(checkpoint("ernie"))
     with pytest.raises(xe.UserError, match=r"has a cosine of .* Export it without int8"):
         xe.export(model, tmp_path, int8=True)
     assert read_faster_form(xe.export(model, tmp_path)) is None
@@ -127,11 +127,11 @@ def test_a_wrong_form_is_left_out_or_in_int8_refused(monkeypatch, tmp_path, capl
 def test_int8_is_refused_with_the_reason(tmp_path):
     start = checkpoint("xlnet")
     with precision("mixed_bfloat16"):
-        half = xe.TextEncoder.from_checkpoint(start)
+        half = xe.TextEncoder.from_pretrained(start)
     for model, reason in (
         (half, "computes in bfloat16"),
-        (xe.TextEncoder.from_checkpoint(start, max_windows=2), "several windows through memory"),
-        (xe.TextEncoder.from_checkpoint(start, 1025), "longer than 1,024 tokens"),
+        (xe.TextEncoder.from_pretrained(start, max_windows=2), "several windows through memory"),
+        (xe.TextEncoder.from_pretrained(start, max_length=1025), "longer than 1,024 tokens"),
         (Custom(scaled), "a class of your own"),
     ):
         with pytest.raises(xe.UserError, match=f"no int8 form, since .*{reason}"):

@@ -16,8 +16,8 @@ from xlnet_ernie.server import Server
 @pytest.fixture(scope="module", params=["xlnet", "ernie"])
 def exported(request, tmp_path_factory):
     """A classifier of pairs that has an optimizer, and its export, moved from where it was written."""
-    model = xe.TextClassifier.from_checkpoint(
-        checkpoint(request.param), 24, ["否", "yes", "maybe"], pair=True
+    model = xe.TextClassifier.from_pretrained(
+        checkpoint(request.param), ["否", "yes", "maybe"], pair=True, max_length=24
     )
     randomize(model.head)
     model.compile(optimizer=xe.optimizer(1e-3, 1))
@@ -66,7 +66,7 @@ def test_each_weight_is_stored_once_and_labels_are_recorded(exported):
 
 
 def test_a_broken_model_or_a_wrong_folder_publishes_nothing(tmp_path):
-    encoder = xe.TextEncoder.from_checkpoint(checkpoint("ernie"))
+    encoder = xe.TextEncoder.from_pretrained(checkpoint("ernie"))
     encoder.save_pretrained(tmp_path / "model")
     with pytest.raises(xe.UserError, match="is itself a model"):
         xe.export(encoder, tmp_path / "model")

@@ -81,7 +81,7 @@ def test_waiting_calls_run_as_one_and_each_gets_its_own_rows_and_outputs(model):
 )
 def test_only_our_own_exports_are_batched_unasked(model, monkeypatch, enabled, is_ours, runs):
     monkeypatch.setattr(model, "is_ours", is_ours)
-    queue = busy(model, Batching(enabled))
+    queue = busy(model, Batching(enabled=enabled))
     for text in "ab":
         queue.submit(model, "serving_default", texts(text))
     assert len(finish(queue, model)) == runs

@@ -130,7 +130,7 @@ def test_the_batching_file(parsed, tmp_path):
     for more, rows in [("", 32), ("enable_large_batch_splitting { value: true }", 8)]:
         (tmp_path / "batching").write_text(text + more)
         server = parsed("TOY --enable_batching --batching_parameters_file=batching")
-        assert (server.batching, server.limits.workers) == (Batching(True, rows), 3)
+        assert (server.batching, server.limits.workers) == (Batching(enabled=True, max_rows=rows), 3)
     for text, words in [("max_batch_size { value: 0 }", "at least 1"), ("\nmax_batch_size: 8", "line 2")]:
         (tmp_path / "batching").write_text(text)
         with pytest.raises(UserError, match=f"^batching.*{words}"):

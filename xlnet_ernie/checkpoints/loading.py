@@ -12,9 +12,13 @@ from xlnet_ernie.data.stored import read_json
 from xlnet_ernie.text.loading import load_tokenizer
 from xlnet_ernie.text.tokenizer import Tokenizer
 
+Pretrained = str | Path | Checkpoint
 
-def load_checkpoint(model: str | Path) -> Checkpoint:
+
+def load_checkpoint(model: Pretrained) -> Checkpoint:
     """A model's settings, tokenizer and weights. Only a `str` can be a hub name."""
+    if isinstance(model, Checkpoint):
+        return model
     source = check_source(model)
     folder = source if isinstance(source, Path) else _download(source)
     return read_model(folder) if (folder / MARKER).is_file() else read_hugging_face(folder, str(model))

@@ -83,13 +83,11 @@ def finetune(
         raise UserError(f"the learning rate must be positive, not {learning_rate}")
     if not 0 < layer_decay <= 1:
         raise UserError(f"the layer decay must be above 0 and at most 1, not {layer_decay}")
-    read, columns = (
-        reader_of(task),
-        Columns(text, text_pair, label, label_separator, tuple(skip_labels or ())),
-    )
+    columns = Columns(text, text_pair, label, label_separator, tuple(skip_labels or ()))
+    read = None if _reads_for_itself(task) else reader_of(task)
     check_source(start_from)
     check_finetuning_folder(out, overwrite)
-    if train.is_file() and train.stat().st_size <= LARGEST_READ_TWICE:
+    if read and train.is_file() and train.stat().st_size <= LARGEST_READ_TWICE:
         _rehearse(lambda: read(train, columns, limit=limit))
 
     from xlnet_ernie.training.finetune import FineTuningRun
@@ -123,6 +121,14 @@ def finetune(
         metrics = run(settings)
     if is_chief:
         print_metrics(metrics, as_json)
+
+
+def _reads_for_itself(task: str) -> bool:
+    """Whether a task has its file and no reader in `data/`. Asking its catalog would load TensorFlow."""
+    from xlnet_ernie.data.readers import READERS
+
+    files = (Path(__file__).parents[1] / "tasks" / "finetuning").glob("*.py")
+    return task not in READERS and any(file.stem == task for file in files)
 
 
 def _rehearse(read: Callable[[], object]) -> None:

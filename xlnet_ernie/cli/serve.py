@@ -90,7 +90,13 @@ def serve(
     flags = context.meta["stock_flags"]
     if flags["rest_api_port"] is not None:
         rest_port = flags["rest_api_port"] or None
-    limits = Limits(max_request_mib * 2**20, max_rows, max_characters, max_waiting, workers)
+    limits = Limits(
+        request_bytes=max_request_mib * 2**20,
+        rows=max_rows,
+        text_characters=max_characters,
+        waiting=max_waiting,
+        workers=workers,
+    )
     batching, limits = settings.batching(flags, limits)
     models = settings.models(flags, folder, name)
     server = Server(

@@ -33,7 +33,7 @@ def models(flags: Flags, folder: str | None, name: str | None) -> dict[str, Any]
 
 
 def batching(flags: Flags, limits: Limits) -> tuple[Batching, Limits]:
-    chosen = Batching(flags["enable_batching"])
+    chosen = Batching(enabled=flags["enable_batching"])
     if not flags["batching_parameters_file"]:
         return chosen, limits
     if chosen.enabled is False:

@@ -13,7 +13,7 @@ from xlnet_ernie.errors import UserError, suggest
 
 Reader = Callable[..., Reading[Any]]  # takes (path, columns, *, labelled=True, limit=None)
 
-_READERS: dict[str, Reader] = {
+READERS: dict[str, Reader] = {
     "classify": open_examples,
     "regress": open_scored,
     "tag": open_tagged,
@@ -24,6 +24,6 @@ _READERS: dict[str, Reader] = {
 
 
 def reader_of(task: str) -> Reader:
-    if task not in _READERS:
-        raise UserError(f"There is no task {task!r}. {suggest(task, _READERS)}")
-    return _READERS[task]
+    if task not in READERS:
+        raise UserError(f"There is no task {task!r}. {suggest(task, READERS)}")
+    return READERS[task]

@@ -22,6 +22,11 @@ class ReplicatedModel(keras.Model):
         self._distribute_strategy = None  # skips Keras's symbolic build, which fails on several workers
 
     @property
+    def is_chief(self) -> bool:
+        """Whether this process is the one that writes files. Without several workers, it is."""
+        return self.replicas.is_chief
+
+    @property
     def distribute_strategy(self) -> Any:
         """For Keras alone. The real one is `replicas.strategy`."""
         self._check_scope()

@@ -44,6 +44,7 @@ class Checkpoints:
     def __init__(
         self,
         folder: str | Path,
+        *,
         every: int = 1_000,
         keep: int = 2,
         settings: Mapping[str, Any] | None = None,
@@ -61,7 +62,7 @@ class Checkpoints:
     ) -> Iterator["_Keeper"]:
         """Hold the folder, restore the newest checkpoint, and give the callback that must run last."""
         with ExitStack() as stack:
-            if model.replicas.is_chief:
+            if model.is_chief:
                 stack.enter_context(locked(self.store.folder))
                 remove_partials(self.store.folder)
             model.replicas.wait_for_all()

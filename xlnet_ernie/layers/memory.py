@@ -31,6 +31,7 @@ class RecurrentMemory(keras.Layer):
         self.built = True
 
     def empty(self, batch: Tensor, layers: int, width: int) -> Memory:
+        """A memory [batch, layers, mem_len, width] with no slot in use."""
         states = ops.zeros((batch, layers, self.mem_len, width), self.compute_dtype)
         return Memory(states, ops.zeros((batch, self.mem_len), "bool"))
 

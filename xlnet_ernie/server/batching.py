@@ -12,7 +12,7 @@ Arrays = dict[str, np.ndarray]
 BYTES_PER_TOKEN = 4  # The server has no tokenizer. An English piece is about 4 bytes, and a Chinese one 3.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Batching:
     """Limits on a merged batch. A request that is larger by itself runs alone.
 

@@ -11,9 +11,10 @@ from typing import Any
 
 from aiohttp import web
 
+from xlnet_ernie.server.options import LAST_REPLY_SECONDS
+
 log = logging.getLogger(__name__)
 Handler = Callable[[web.BaseRequest], Awaitable[web.Response]]
-LAST_REPLY_SECONDS = 2.0
 # aiohttp logs a malformed request by quoting it, and users' text stays out of the logs.
 _SILENT = logging.Logger(__name__, logging.CRITICAL + 1)
 

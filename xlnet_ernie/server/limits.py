@@ -12,8 +12,10 @@ from xlnet_ernie.server.status import invalid
 TEXTS_PER_ROW = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Limits:
+    """The most in one request, the most requests that wait, and how many batches run at once."""
+
     request_bytes: int = 128 * 2**20
     rows: int = 1024
     text_characters: int = 100_000

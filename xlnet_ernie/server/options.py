@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from xlnet_ernie.errors import UserError
 
 METRICS_PATH = "/monitoring/prometheus/metrics"
+LAST_REPLY_SECONDS = 2.0  # on stopping, for replies that are already on their way
 _LARGEST = 1e9
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """A field for each flag of `serve` that is not an argument of `Server`."""
+
     config_poll_seconds: float = 0.0  # 0 reads the model config file once
     allow_reload: bool = False
     allow_unavailable_labels: bool = False

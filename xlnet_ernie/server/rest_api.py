@@ -21,7 +21,7 @@ from xlnet_ernie.server.health import HEALTH_PATHS, answer_health
 from xlnet_ernie.server.metrics import CONTENT_TYPE
 from xlnet_ernie.server.rest_json import read_call, write_reply
 from xlnet_ernie.server.status import Refusal, as_refusal, invalid, unimplemented
-from xlnet_ernie.server.work import LARGEST_REQUESTS_HELD
+from xlnet_ernie.server.work import FULL, LARGEST_REQUESTS_HELD
 
 T = TypeVar("T")
 _PATH = re.compile(
@@ -146,12 +146,12 @@ class RestApi:
                 if size > limits.request_bytes:
                     raise _TooLarge(limits.request_bytes)
                 if self._held_bytes > LARGEST_REQUESTS_HELD * limits.request_bytes:
-                    raise Refusal(StatusCode.UNAVAILABLE, "the server is full of large requests")
+                    raise Refusal(StatusCode.UNAVAILABLE, FULL)
                 body += chunk
         except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
             raise invalid("the body is cut short, or is not encoded as its headers say") from None
         if self._held >= limits.workers + limits.waiting:
-            raise Refusal(StatusCode.UNAVAILABLE, f"the server is full: {limits.waiting:,} requests wait")
+            raise Refusal(StatusCode.UNAVAILABLE, FULL)
         places = 1
         self._hold(0, places)
         return bytes(body)

@@ -14,7 +14,7 @@ from xlnet_ernie.server.batching import Batching
 from xlnet_ernie.server.folders import check_model_folder, local_path
 from xlnet_ernie.server.limits import Limits
 from xlnet_ernie.server.model_config import ModelConfig, read_config_file
-from xlnet_ernie.server.options import Options, check_amount
+from xlnet_ernie.server.options import LAST_REPLY_SECONDS, Options, check_amount
 from xlnet_ernie.server.status import Refusal
 from xlnet_ernie.server.tls import Tls
 
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 BACKLOG_SECONDS = 1.0
-LAST_REPLY_SECONDS = 2.0
 
 
 class Server:
@@ -40,9 +39,9 @@ class Server:
         self,
         folder: str | os.PathLike[str] | None = None,
         name: str | None = None,
+        *,
         host: str = "127.0.0.1",
         port: int = 0,
-        *,
         config_file: str | os.PathLike[str] | None = None,
         rest_port: int | None = None,
         limits: Limits | None = None,

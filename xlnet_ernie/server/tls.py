@@ -22,6 +22,7 @@ class Tls:
 
     @classmethod
     def from_files(cls, cert: File, key: File, client_ca: File | None = None) -> Self:
+        """From the paths of PEM files."""
         return cls(read_pem(cert), read_pem(key), None if client_ca is None else read_pem(client_ca))
 
     def grpc_credentials(self) -> grpc.ServerCredentials:

@@ -113,7 +113,7 @@ class Tokenizer(tf.Module, ABC):
         return ragged, ragged.with_values(starts), ragged.with_values(ends)
 
     def encode(self, texts: Sequence[str]) -> list[np.ndarray]:
-        """The ids of each text."""
+        """The int32 ids [T] of each text."""
         return [ids for ids, _, _ in self.encode_with_offsets(texts)]
 
     def encode_long(self, text: str) -> np.ndarray:

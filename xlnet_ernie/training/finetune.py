@@ -76,7 +76,7 @@ def finetune(run: FineTuningRun) -> dict[str, float]:
         keras.utils.set_random_seed(run.seed)
         start = load_checkpoint(run.start_from)
         with strategy.scope(), precision(run.precision):
-            model = model_type.for_rows(start, rows, run.max_length, run.max_windows)
+            model = model_type.for_rows(start, rows, max_length=run.max_length, max_windows=run.max_windows)
         del start
         metrics = _train(model, *_sides(model, rows, run), run)
         model.replicas.wait_for_all()
@@ -106,7 +106,11 @@ def _train(model: TaskModel, rows: list[Row], validation: list[Row], run: FineTu
         **chosen,
     }
     checkpoints = Checkpoints(
-        run.out / UNFINISHED, run.checkpoint_every, run.keep_checkpoints, fixed, at_end=False
+        run.out / UNFINISHED,
+        every=run.checkpoint_every,
+        keep=run.keep_checkpoints,
+        settings=fixed,
+        at_end=False,
     )
     losses, best = StepLosses(), KeepBestEpoch(validation)
     with ShowProgress("Fine-tuning", steps, lambda: checkpoints.resumed_from) as progress:

@@ -39,7 +39,7 @@ def pretrain(corpus: Corpus, run: RunFolder, recipe: Recipe, tpu: str | None = N
         f"Rows of {fit.length} tokens, memory {fit.mem_len}, peak rate {fit.learning_rate:.2g}.\n"
         f"{replicas.describe(recipe.batch_size, recipe.accumulate)}\n{course.schedule}"
     )
-    checkpoints = Checkpoints(run.checkpoints, recipe.checkpoint_every, recipe.keep_checkpoints)
+    checkpoints = Checkpoints(run.checkpoints, every=recipe.checkpoint_every, keep=recipe.keep_checkpoints)
     with ShowProgress("Pre-training", total, lambda: course.step) as progress:
         callbacks = [progress, _KeepRecord(run, course)] if run.is_chief else [progress]
         trainer.fit(prepared, callbacks=callbacks, verbose=0, checkpoints=checkpoints)

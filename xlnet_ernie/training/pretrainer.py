@@ -43,7 +43,12 @@ class Pretrainer(MultiTaskModel):
 
     @classmethod
     def from_scratch(
-        cls, corpus: Corpus, tasks: Sequence[TaskSpec] = (), recipe: str | Path | None = None, **settings: Any
+        cls,
+        corpus: Corpus,
+        tasks: Sequence[TaskSpec] = (),
+        *,
+        recipe: str | Path | None = None,
+        **settings: Any,
     ) -> Self:
         """A new model, with a vocabulary trained on `corpus` unless that is prepared already.
 
@@ -60,6 +65,7 @@ class Pretrainer(MultiTaskModel):
         cls,
         model: str | Path,
         add_tasks: Sequence[TaskSpec] = (),
+        *,
         recipe: str | Path | None = None,
         **settings: Any,
     ) -> Self:
@@ -80,6 +86,7 @@ class Pretrainer(MultiTaskModel):
         self,
         corpus: Corpus | PreparedCorpus,
         steps: int | None = None,
+        *,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int | str = "auto",
         checkpoints: Checkpoints | None = None,
@@ -126,9 +133,9 @@ class Pretrainer(MultiTaskModel):
         examiner = Examiner(self, self._prepared(corpus))
         return examiner.scores(self.roster.fed(examiner.sides))
 
-    def save_pretrained(self, folder: str | Path, overwrite: bool = False) -> None:
+    def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write a model folder: the backbone, the tokenizer, and the head and id of each task learnt."""
-        if self.replicas.is_chief:
+        if self.is_chief:
             save_model(self.checkpoint(self.trained), folder, overwrite=overwrite)
 
     @property

@@ -1,11 +1,9 @@
 """A recipe: every setting of a pre-training run, as a YAML file gives them."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-import yaml
 from pydantic import Field, field_validator, model_validator
 
 from xlnet_ernie.config import (
@@ -18,6 +16,7 @@ from xlnet_ernie.config import (
     check_version,
 )
 from xlnet_ernie.data.decoding import read_text
+from xlnet_ernie.data.yaml_settings import line_of, parse_mapping
 from xlnet_ernie.errors import FileError, UserError, suggest
 
 FORMAT_VERSION = 1
@@ -26,15 +25,8 @@ MIN_LENGTH = 16
 MAX_STEPS = 100_000_000
 SHAPE_KEYS = ("layers", "width", "heads", "feed_forward")  # of the encoder; trained weights fix them
 MAY_CHANGE = {
-    *(
-        "accumulate",
-        "recompute",
-        "xla",
-        "checkpoint_every",
-        "keep_checkpoints",
-        "evaluations",
-        "held_out_rows",
-    ),
+    *("accumulate", "recompute", "xla"),
+    *("checkpoint_every", "keep_checkpoints", "evaluations", "held_out_rows"),
     "lexicon",  # the corpus's fingerprint covers it
 }
 Strategy = Literal["sequential", "multi-task", "continual"]
@@ -129,7 +121,7 @@ class Recipe(Settings):
         if path is None:
             return cls.parse(given)
         text = read_text(Path(path).expanduser(), MAX_CHARACTERS)
-        values = _parse(text, path)
+        values = check_version(parse_mapping(text, path), FORMAT_VERSION, path)
         overridden = {"from"} if "start_from" in given else set()
         try:
             return cls.parse({key: value for key, value in values.items() if key not in overridden} | given)
@@ -139,7 +131,7 @@ class Recipe(Settings):
                 cls.parse(values)
             except UserError as own:
                 if str(own) == str(error):
-                    raise FileError(path, str(error), _line_of(str(error), text)) from None
+                    raise FileError(path, str(error), line_of(str(error), text)) from None
             raise
 
     @property
@@ -221,38 +213,3 @@ class Fit(NamedTuple):
     reuse_len: int
     learning_rate: float
     sentence_learning_rate: float
-
-
-def _line_of(problem: str, text: str) -> int | None:
-    """The line of the key that a message names."""
-    key = re.search(r"unknown key '([^']+)'", problem) or re.match(r"(\w+)[.:]", problem)
-    found = key and re.search(rf"^[^#\n]*?\b{re.escape(key[1])}\b['\"]?\s*:", text, re.MULTILINE)
-    return text.count("\n", 0, found.start()) + 1 if found else None
-
-
-def _parse(text: str, path: str | Path) -> dict[str, Any]:
-    try:
-        values = yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError) as error:  # the second for a date such as 2020-13-01
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise FileError(path, f"is not valid YAML: {problem}", mark and mark.line + 1) from None
-    except RecursionError:
-        raise FileError(path, "is nested too deeply") from None
-    if not isinstance(values, dict):
-        raise FileError(path, "must be a mapping of settings, such as 'steps: 1000'")
-    return check_version(values, FORMAT_VERSION, path)
-
-
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where YAML would silently keep the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)

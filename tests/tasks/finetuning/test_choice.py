@@ -28,7 +28,7 @@ def questions(count, seed):
 
 @pytest.fixture(scope="module")
 def trained():
-    model = xe.MultipleChoice.from_checkpoint(untrained("ernie"), 48)
+    model = xe.MultipleChoice.from_pretrained(untrained("ernie"), max_length=48)
     return train(model, model.training_data(questions(64, 0), 8, seed=0))
 
 

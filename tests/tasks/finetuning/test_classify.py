@@ -17,8 +17,8 @@ LABELS = ["water", "岩石", "season"]
 @pytest.fixture(scope="module")
 def trained():
     keras.utils.set_random_seed(0)
-    model = xe.TextClassifier.from_checkpoint(
-        checkpoint("xlnet", large_weights=False, initializer_range=0.2), 24, LABELS
+    model = xe.TextClassifier.from_pretrained(
+        checkpoint("xlnet", large_weights=False, initializer_range=0.2), LABELS, max_length=24
     )
     model.compile(optimizer=xe.optimizer(1e-2, steps=100))
     model.fit(model.dataset(*labelled(160), batch_size=8), epochs=5, verbose=0)
@@ -55,13 +55,13 @@ def test_folders_and_keras_files_keep_the_model(trained, tmp_path):
 
 
 def test_a_head_follows_its_labels_into_another_order(trained):
-    again = xe.TextClassifier.from_checkpoint(trained.checkpoint(), labels=LABELS[::-1])
+    again = xe.TextClassifier.from_pretrained(trained.checkpoint(), labels=LABELS[::-1])
     np.testing.assert_array_equal(again.head.out.kernel, np.asarray(trained.head.out.kernel)[:, ::-1])
 
 
 def test_a_label_is_its_name_or_else_its_index():
     def classes(names, labels):
-        model = xe.TextClassifier.from_checkpoint(start, labels=names)
+        model = xe.TextClassifier.from_pretrained(start, labels=names)
         return next(iter(model.dataset(["a"] * len(labels), labels, shuffle=False)))[1].numpy().tolist()
 
     start = checkpoint("ernie")
@@ -77,8 +77,8 @@ def test_mistakes_are_named(trained):
     for attempt, message in (
         (lambda: trained.dataset(["a", "b"], ["water"]), "2 texts and 1 labels"),
         (lambda: trained.classify(["a"], ["b"]), "pair=True"),
-        (lambda: xe.TextClassifier.from_checkpoint(checkpoint()), "give its `labels`"),
-        (lambda: xe.TextClassifier.from_checkpoint(checkpoint(), labels=["a", "a"]), "two or more different"),
+        (lambda: xe.TextClassifier.from_pretrained(checkpoint()), "give its `labels`"),
+        (lambda: xe.TextClassifier.from_pretrained(checkpoint(), labels=["a", "a"]), "two or more different"),
     ):
         with pytest.raises(xe.UserError, match=message):
             attempt()
@@ -88,7 +88,7 @@ def test_any_number_of_labels(tmp_path):
     words = {"water": "海", "岩石": "京", "season": "天"}
     sets = [some for size in range(4) for some in combinations(LABELS, size)]
     texts = [" ".join(["我", *map(words.get, some)]) for some in sets]
-    model = xe.TextClassifier.from_checkpoint(untrained("ernie"), 24, LABELS, multi_label=True)
+    model = xe.TextClassifier.from_pretrained(untrained("ernie"), LABELS, max_length=24, multi_label=True)
     train(model, model.dataset(texts, sets, batch_size=8), epochs=300)
     outputs = model.classify(texts)
     assert outputs["selected"].tolist() == [[label in some for label in LABELS] for some in sets]

@@ -24,7 +24,7 @@ def test_tied_scores_give_the_mean_over_every_order():
 def test_a_query_without_a_positive_is_counted_and_not_scored():
     table = [("a", 0, 0.9), ("b", 0, 0.5), ("c", 1, 0.1), ("a", 1, 0.2), ("b", -1, 0.7)]
     rows = [{"text": query, "text_pair": str(score), "label": label} for query, label, score in table]
-    model, outputs = xe.Ranker.from_checkpoint(untrained("ernie")), {"score": np.array([x[2] for x in table])}
+    model, outputs = xe.Ranker.from_pretrained(untrained("ernie")), {"score": np.array([x[2] for x in table])}
     metrics = model.metrics_of(rows, outputs)
     assert [metrics[key] for key in ("mrr", "map", "queries", "queries_without_positive")] == [
         0.75,
@@ -36,6 +36,6 @@ def test_a_query_without_a_positive_is_counted_and_not_scored():
 
 
 def test_grades_are_learnt_as_fractions_of_the_highest():
-    model = xe.Ranker.from_checkpoint(untrained("ernie"))
+    model = xe.Ranker.from_pretrained(untrained("ernie"))
     batches = model.dataset(["q"] * 4, [1, -1, 4, 0], text_pairs=list("abcd"), shuffle=False)
     assert next(iter(batches))[1].numpy().tolist() == [[0.25], [0], [1], [0]]

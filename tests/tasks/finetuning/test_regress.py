@@ -25,7 +25,7 @@ def rows_of(texts, scores):
 
 @pytest.fixture(scope="module")
 def trained():
-    model = xe.TextRegressor.from_checkpoint(untrained("ernie"), 48)
+    model = xe.TextRegressor.from_pretrained(untrained("ernie"), max_length=48)
     return train(model, model.dataset(*priced(160, 0), batch_size=16), epochs=10)
 
 
@@ -59,10 +59,10 @@ def test_a_keras_file_loads_in_a_fresh_process(trained, tmp_path):
 
 def test_further_training_keeps_the_scale_only_while_it_fits(trained, caplog):
     start = trained.checkpoint()
-    assert xe.TextRegressor.for_rows(start, rows_of("ab", [0, 500_000]), None).scale == trained.scale
-    assert xe.TextRegressor.for_rows(start, rows_of("ab", [1, 5]), None).scale == [3, 2]
+    assert xe.TextRegressor.for_rows(start, rows_of("ab", [0, 500_000])).scale == trained.scale
+    assert xe.TextRegressor.for_rows(start, rows_of("ab", [1, 5])).scale == [3, 2]
     with caplog.at_level(logging.INFO, "xlnet_ernie"):
-        xe.Ranker.from_checkpoint(start)
+        xe.Ranker.from_pretrained(start)
     assert "regress head is replaced by a new one" in caplog.text
 
 

@@ -35,7 +35,7 @@ def untrained(backbone):
 
 def train(model_type, backbone, path, max_length, epochs):
     rows = model_type.read_training(path, Columns(), None)
-    model = model_type.for_rows(untrained(backbone), rows, max_length)
+    model = model_type.for_rows(untrained(backbone), rows, max_length=max_length)
     batches = model.training_data(rows, 16, 0)
     model.compile(optimizer=xe.optimizer(1e-2, steps=len(batches) * epochs))
     model.optimizer.build(model.trainable_variables)
@@ -139,7 +139,7 @@ def test_answers_are_reviewed_and_those_not_in_their_context_are_counted(answere
 
 
 def test_a_model_that_does_not_abstain_always_quotes_its_context(caplog):
-    model = QuestionAnswerer.from_checkpoint(untrained("ernie"), 9)
+    model = QuestionAnswerer.from_pretrained(untrained("ernie"), max_length=9)
     contexts = [text for text in TEXTS if text] + ["🙂", "``Zoë''", "x" * 90]
     outputs = model.ask(["which river?"] * len(contexts), contexts)
     places = zip(contexts, outputs["start"], outputs["end"], strict=True)
@@ -152,7 +152,7 @@ def test_a_model_that_does_not_abstain_always_quotes_its_context(caplog):
 
 
 def test_a_row_is_tagged_alike_alone_and_among_others():
-    model = Tagger.from_checkpoint(untrained("xlnet"), 9, ["A", "B"])
+    model = Tagger.from_pretrained(untrained("xlnet"), ["A", "B"], max_length=9)
     together = model.tag(TEXTS)
     assert together["count"].sum() > len(TEXTS)
     for row, text in enumerate(TEXTS):
@@ -175,7 +175,7 @@ def test_folders_and_keras_files_keep_the_model(fixture, request, tmp_path):
 
 
 def test_a_taggers_head_follows_its_types_into_another_order(tagger):
-    again = Tagger.from_checkpoint(tagger.checkpoint(), labels=tagger.labels[::-1])
+    again = Tagger.from_pretrained(tagger.checkpoint(), labels=tagger.labels[::-1])
     np.testing.assert_array_equal(
         again.head.out.bias, np.asarray(tagger.head.out.bias)[[0, 5, 6, 3, 4, 1, 2]]
     )

@@ -14,7 +14,9 @@ from xlnet_ernie.tasks.finetuning.features import padded
 
 @pytest.mark.parametrize(("backbone", "mem_len"), [("xlnet", 0), ("xlnet", 11), ("ernie", 0)])
 def test_a_batch_equals_reading_each_text_alone_window_by_window(backbone, mem_len):
-    encoder = xe.TextEncoder.from_checkpoint(checkpoint(backbone, mem_len=mem_len), 7, max_windows=3)
+    encoder = xe.TextEncoder.from_pretrained(
+        checkpoint(backbone, mem_len=mem_len), max_length=7, max_windows=3
+    )
     features, _ = encoder.features(
         [tf.constant(["a", TEXTS[3], "a b c d e f" if backbone == "ernie" else "the river " * 4])]
     )
@@ -40,7 +42,9 @@ def test_words_beyond_the_first_window_decide_with_memory_and_not_with_truncatio
         return ["the green " * rng.randint(6, 9) + text for text in texts], labels
 
     start = untrained("xlnet", mem_len=0, dropout=0.02)
-    model = xe.TextClassifier.from_checkpoint(start, 12, ["water", "岩石", "season"], max_windows=4)
+    model = xe.TextClassifier.from_pretrained(
+        start, ["water", "岩石", "season"], max_length=12, max_windows=4
+    )
     train(model, model.dataset(*documents(160, 0), batch_size=16), epochs=8)
     model.save_pretrained(tmp_path / "model")
     texts, labels = documents(30, 1)

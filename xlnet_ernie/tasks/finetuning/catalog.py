@@ -24,7 +24,7 @@ def load_model(
     """A fine-tuned model as its task's class, and any other as a bare encoder."""
     checkpoint = load_checkpoint(model)
     model_type = task_model(checkpoint.fine_tuning.task) if checkpoint.fine_tuning else TextEncoder
-    return model_type.from_checkpoint(checkpoint, max_length, max_windows=max_windows)
+    return model_type.from_pretrained(checkpoint, max_length=max_length, max_windows=max_windows)
 
 
 def _model_in(file: str) -> type[TaskModel] | None:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning
-from xlnet_ernie.checkpoints.loading import load_checkpoint
+from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.examples import Columns, read_examples
 from xlnet_ernie.errors import FileError, UserError, suggest
 from xlnet_ernie.layers.basic import serializable
@@ -50,29 +50,18 @@ class TextClassifier(SentenceModel):
         self.labels, self.multi_label = names, multi_label
 
     @classmethod
-    def from_pretrained(  # type: ignore[override]
+    def from_pretrained(
         cls,
-        model: str | Path,
+        model: Pretrained,
         labels: Sequence[str | int] | None = None,
-        pair: bool | None = None,
-        max_length: int | None = None,
-        **settings: Any,
-    ) -> Self:
-        """From a model folder or a hub name, with the keywords of `from_checkpoint`."""
-        return cls.from_checkpoint(load_checkpoint(model), max_length, labels, pair, **settings)
-
-    @classmethod
-    def from_checkpoint(
-        cls,
-        checkpoint: Checkpoint,
-        max_length: int | None = None,
-        labels: Sequence[str | int] | None = None,
-        pair: bool | None = None,
         *,
+        pair: bool | None = None,
         multi_label: bool | None = None,
+        max_length: int | None = None,
         max_windows: int | None = None,
     ) -> Self:
-        """A classifier keeps the settings that are not given, and its head if the labels are the same."""
+        """From a folder or a hub name. A classifier keeps settings not given, and a head for equal labels."""
+        checkpoint = load_checkpoint(model)
         if earlier := cls._earlier(checkpoint):
             labels = earlier.labels if labels is None else labels
             pair = earlier.pair if pair is None else pair
@@ -107,19 +96,11 @@ class TextClassifier(SentenceModel):
         return rows
 
     @classmethod
-    def for_rows(
-        cls,
-        checkpoint: Checkpoint,
-        rows: Sequence[Row],
-        max_length: int | None,
-        max_windows: int | None = None,
-    ) -> Self:
+    def for_rows(cls, checkpoint: Checkpoint, rows: Sequence[Row], **windows: Any) -> Self:
         found = {str(label) for row in rows for label in cls.labels_of(row)}
         labels = sorted(found, key=lambda x: x.zfill(20) if x.isdecimal() else x)
         pair, multi_label = rows[0]["text_pair"] is not None, not isinstance(rows[0]["label"], str)
-        return cls.from_checkpoint(
-            checkpoint, max_length, labels, pair, multi_label=multi_label, max_windows=max_windows
-        )
+        return cls.from_pretrained(checkpoint, labels, pair=pair, multi_label=multi_label, **windows)
 
     @classmethod
     def labels_of(cls, row: Row) -> Iterable[Hashable]:

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint
 from xlnet_ernie.checkpoints.folder import save_model
-from xlnet_ernie.checkpoints.loading import load_checkpoint
+from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.data.examples import Columns, read_examples
 from xlnet_ernie.errors import UserError
@@ -57,20 +57,15 @@ class TextEncoder(keras.Model):
 
     @classmethod
     def from_pretrained(
-        cls, model: str | Path, max_length: int | None = None, *, max_windows: int | None = None
+        cls, model: Pretrained, *, max_length: int | None = None, max_windows: int | None = None
     ) -> Self:
-        """From a model folder or a hub name."""
-        return cls.from_checkpoint(load_checkpoint(model), max_length=max_length, max_windows=max_windows)
-
-    @classmethod
-    def from_checkpoint(
-        cls, checkpoint: Checkpoint, max_length: int | None = None, *, max_windows: int | None = None
-    ) -> Self:
+        """From a model folder or a hub name. Any head that it has is left behind."""
+        checkpoint = load_checkpoint(model)
         backbone = build_backbone(checkpoint.config, checkpoint.backbone)
         return cls(backbone, checkpoint.tokenizer, max_length, max_windows)
 
-    def save_pretrained(self, folder: str | Path, overwrite: bool = False) -> None:
-        """Write a model folder."""
+    def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Write a model folder. `overwrite` replaces an earlier model's own files, and no others."""
         save_model(self.checkpoint(), folder, overwrite=overwrite)
 
     def checkpoint(self) -> Checkpoint:
@@ -89,7 +84,7 @@ class TextEncoder(keras.Model):
         """[B, D]: the mean of the last layer over each text's tokens, special ones included."""
         return self.answer("embed", text=texts)["embedding"]
 
-    def encode_document(self, text: str, mem_len: int | None = None) -> np.ndarray:
+    def encode_document(self, text: str, *, mem_len: int | None = None) -> np.ndarray:
         """[T, D]: the last layer for every token of a text of any length, then SEP and CLS. For xlnet only.
 
         The text is read `max_length` tokens at a time, each segment seeing the `mem_len` tokens before it.

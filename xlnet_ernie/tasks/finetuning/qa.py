@@ -13,6 +13,7 @@ import tensorflow as tf
 from keras import ops
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint
+from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.examples import Columns
 from xlnet_ernie.data.questions import read_questions
 from xlnet_ernie.errors import FileError, UserError
@@ -58,15 +59,16 @@ class QuestionAnswerer(TaskModel):
         self.head = AnswerHead(backbone.config, dtype=self.dtype_policy)
 
     @classmethod
-    def from_checkpoint(
+    def from_pretrained(
         cls,
-        checkpoint: Checkpoint,
-        max_length: int | None = None,
-        abstains: bool | None = None,
+        model: Pretrained,
         *,
+        abstains: bool | None = None,
+        max_length: int | None = None,
         max_windows: int | None = None,
     ) -> Self:
-        """A model that already answers questions keeps its head, and the settings that are not given."""
+        """From a folder or a hub name. One that answers already keeps its head, and settings not given."""
+        checkpoint = load_checkpoint(model)
         if abstains is None and (earlier := cls._earlier(checkpoint)):
             abstains = earlier.options.get("abstains")
         return cls._restored(checkpoint, max_length, max_windows, abstains=bool(abstains))
@@ -151,15 +153,8 @@ class QuestionAnswerer(TaskModel):
         return [asdict(question) for question in questions]
 
     @classmethod
-    def for_rows(
-        cls,
-        checkpoint: Checkpoint,
-        rows: Sequence[Row],
-        max_length: int | None,
-        max_windows: int | None = None,
-    ) -> Self:
-        abstains = not all(row["answers"] for row in rows)
-        return cls.from_checkpoint(checkpoint, max_length, abstains, max_windows=max_windows)
+    def for_rows(cls, checkpoint: Checkpoint, rows: Sequence[Row], **windows: Any) -> Self:
+        return cls.from_pretrained(checkpoint, abstains=not all(row["answers"] for row in rows), **windows)
 
     @classmethod
     def group_of(cls, row: Row) -> Hashable:

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint
+from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.examples import Columns
 from xlnet_ernie.data.scores import read_scored
 from xlnet_ernie.errors import FileError
@@ -52,15 +53,16 @@ class TextRegressor(SentenceModel):
         self._scale.assign(list(scale or (0.0, 1.0)))
 
     @classmethod
-    def from_checkpoint(
+    def from_pretrained(
         cls,
-        checkpoint: Checkpoint,
-        max_length: int | None = None,
+        model: Pretrained,
         *,
         pair: bool | None = None,
+        max_length: int | None = None,
         max_windows: int | None = None,
     ) -> Self:
-        """A regressor keeps its head, its scale, and the settings that are not given."""
+        """From a folder or a hub name. A regressor keeps its head, its scale, and settings not given."""
+        checkpoint = load_checkpoint(model)
         scale = None
         if earlier := cls._earlier(checkpoint):
             pair = earlier.pair if pair is None else pair
@@ -110,15 +112,9 @@ class TextRegressor(SentenceModel):
         return [asdict(row) for row in rows]
 
     @classmethod
-    def for_rows(
-        cls,
-        checkpoint: Checkpoint,
-        rows: Sequence[Row],
-        max_length: int | None,
-        max_windows: int | None = None,
-    ) -> Self:
+    def for_rows(cls, checkpoint: Checkpoint, rows: Sequence[Row], **windows: Any) -> Self:
         pair, labels = rows[0]["text_pair"] is not None, np.array([row["label"] for row in rows])
-        made = cls.from_checkpoint(checkpoint, max_length, pair=pair, max_windows=max_windows)
+        made = cls.from_pretrained(checkpoint, pair=pair, **windows)
         if made.scale:
             mean, deviation = made.scale
             if abs(labels.mean() - mean) < NEAR * deviation and 1 / NEAR < labels.std() / deviation < NEAR:

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning
+from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.examples import Columns
 from xlnet_ernie.data.tagged import read_tagged
 from xlnet_ernie.errors import FileError, UserError
@@ -55,15 +56,16 @@ class Tagger(TaskModel):
         self.head = ClassHead(backbone.config, 2 * len(labels) + 1, pooled=False, dtype=self.dtype_policy)
 
     @classmethod
-    def from_checkpoint(
+    def from_pretrained(
         cls,
-        checkpoint: Checkpoint,
-        max_length: int | None = None,
+        model: Pretrained,
         labels: Sequence[str] | None = None,
         *,
+        max_length: int | None = None,
         max_windows: int | None = None,
     ) -> Self:
-        """A tagger keeps the settings that are not given, and its head if the types are the same."""
+        """From a folder or a hub name. A tagger keeps settings not given, and its head for equal types."""
+        checkpoint = load_checkpoint(model)
         if earlier := cls._earlier(checkpoint):
             labels = earlier.labels if labels is None else labels
         elif labels is None:
@@ -127,15 +129,9 @@ class Tagger(TaskModel):
         return [asdict(sentence) for sentence in sentences]
 
     @classmethod
-    def for_rows(
-        cls,
-        checkpoint: Checkpoint,
-        rows: Sequence[Row],
-        max_length: int | None,
-        max_windows: int | None = None,
-    ) -> Self:
+    def for_rows(cls, checkpoint: Checkpoint, rows: Sequence[Row], **windows: Any) -> Self:
         labels = sorted({entity["label"] for row in rows for entity in row["entities"]})
-        return cls.from_checkpoint(checkpoint, max_length, labels, max_windows=max_windows)
+        return cls.from_pretrained(checkpoint, labels, **windows)
 
     @classmethod
     def labels_of(cls, row: Row) -> Iterable[Hashable]:

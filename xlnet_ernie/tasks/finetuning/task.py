@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning
-from xlnet_ernie.checkpoints.loading import load_checkpoint
+from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.examples import Columns
 from xlnet_ernie.models.backbone import Backbone
 from xlnet_ernie.models.weights import Weights, build_backbone, get_weights, set_weights
@@ -53,21 +53,16 @@ class TaskModel(TextEncoder, FittedModel):
             backbone.query_embeddings.trainable = False  # only permutation LM has a query stream
 
     @classmethod
-    def from_pretrained(cls, model: str | Path, max_length: int | None = None, **settings: Any) -> Self:
-        """From a model folder or a hub name, with the keywords of `from_checkpoint`."""
-        return cls.from_checkpoint(load_checkpoint(model), max_length, **settings)
-
-    @classmethod
-    def from_checkpoint(
-        cls, checkpoint: Checkpoint, max_length: int | None = None, *, max_windows: int | None = None
+    def from_pretrained(
+        cls, model: Pretrained, *, max_length: int | None = None, max_windows: int | None = None
     ) -> Self:
-        """A model of the same task keeps its head, and the settings that are not given."""
-        return cls._restored(checkpoint, max_length, max_windows)
+        """From a model folder or a hub name. One of the same task keeps its head, and settings not given."""
+        return cls._restored(load_checkpoint(model), max_length, max_windows)
 
-    def save_pretrained(self, folder: str | Path, overwrite: bool = False) -> None:
+    def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write a model folder. Of several workers, only the chief does."""
-        if self.replicas.is_chief:
-            super().save_pretrained(folder, overwrite)
+        if self.is_chief:
+            super().save_pretrained(folder, overwrite=overwrite)
 
     def settings(self) -> dict[str, Any]:
         """The fields of `FineTuning` that this task sets, besides its name and its windows."""
@@ -82,7 +77,7 @@ class TaskModel(TextEncoder, FittedModel):
     def description(self) -> dict[str, Any]:
         return {**super().description(), "task": self.task}
 
-    def start_head(self, checkpoint: Checkpoint, weights: Weights | None) -> None:
+    def _start_head(self, checkpoint: Checkpoint, weights: Weights | None) -> None:
         """Set the head to `weights`. Without any it stays new, and a head that it replaces is named."""
         if weights is not None:
             set_weights(self.head, weights)
@@ -95,15 +90,9 @@ class TaskModel(TextEncoder, FittedModel):
         raise NotImplementedError
 
     @classmethod
-    def for_rows(
-        cls,
-        checkpoint: Checkpoint,
-        rows: Sequence[Row],
-        max_length: int | None,
-        max_windows: int | None = None,
-    ) -> Self:
-        """A model to be trained on `rows`."""
-        return cls.from_checkpoint(checkpoint, max_length, max_windows=max_windows)
+    def for_rows(cls, checkpoint: Checkpoint, rows: Sequence[Row], **windows: Any) -> Self:
+        """A model to be trained on `rows`. `windows` are `max_length` and `max_windows`."""
+        return cls.from_pretrained(checkpoint, **windows)
 
     @classmethod
     def group_of(cls, row: Row) -> Hashable | None:
@@ -155,7 +144,9 @@ class TaskModel(TextEncoder, FittedModel):
         config = checkpoint.config.replace(segment_types=max(checkpoint.config.segment_types, 2))
         backbone = build_backbone(config, checkpoint.backbone)
         made = cls(backbone, checkpoint.tokenizer, max_length=max_length, max_windows=max_windows, **settings)
-        made.start_head(checkpoint, made._kept_head(earlier, checkpoint.heads[cls.task]) if earlier else None)
+        made._start_head(
+            checkpoint, made._kept_head(earlier, checkpoint.heads[cls.task]) if earlier else None
+        )
         return made
 
     def _kept_head(self, earlier: FineTuning, weights: Weights) -> Weights | None:

@@ -16,7 +16,7 @@ Random = np.random.Generator
 
 @dataclass(frozen=True)
 class Passage:
-    """A run of tokens. It can be sliced and measured like a list."""
+    """A run of T tokens, with `ids` [T]. It can be sliced and measured like a list."""
 
     ids: np.ndarray
     flags: np.ndarray  # word and span boundaries; see `corpus.split`
@@ -31,6 +31,7 @@ class Passage:
 
     @classmethod
     def joined(cls, parts: Sequence["Passage"]) -> Self:
+        """The parts, end to end."""
         return cls(
             *(np.concatenate([getattr(part, key) for part in parts]) for key in ("ids", "flags", "source"))
         )
@@ -91,10 +92,16 @@ class Text:
         return int(documents[np.searchsorted(ends, drawn, side="right")])
 
     def random_sentence(self, rng: Random) -> int:
+        """The number of any sentence, drawn evenly."""
         return int(rng.integers(len(self.split.sentence_starts) - 1))
 
     def document_of(self, sentence: int) -> int:
+        """The number of the document that holds a sentence."""
         return int(np.searchsorted(self.split.document_starts, sentence, side="right")) - 1
+
+    def paragraph_of(self, sentence: int) -> int:
+        """The number of the paragraph that holds a sentence."""
+        return int(np.searchsorted(self.split.paragraph_starts, sentence, side="right")) - 1
 
     def sentence_at(self, offset: int) -> int:
         return int(np.searchsorted(self.split.sentence_starts, offset, side="right")) - 1
