@@ -38,6 +38,17 @@ def test_the_client_finds_the_only_model_and_keeps_texts_whole(client):
     assert client.predict({"ids": [[1, 2]]}, "count")["total"].tolist() == [3]
 
 
+def test_a_call_finds_the_model_when_another_thread_has_just_learnt_its_name(client, monkeypatch):
+    send = client._call
+
+    def overtaken(*arguments):
+        client.name = "toy"
+        return send(*arguments)
+
+    monkeypatch.setattr(client, "_call", overtaken)
+    assert client.predict({"text": ["a"]})["score"].tolist() == [2]
+
+
 def test_signatures(client):
     signatures = client.signatures()
     assert list(signatures) == ["choose", "count", "parse", "serving_default"]

@@ -101,6 +101,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """End the connection, as the end of a `with` block does."""
         self._channel.close()
 
     def signatures(self) -> dict[str, Signature]:
@@ -152,13 +153,14 @@ class Client:
         return known[name]
 
     def _ask_signatures(self, deadline: _Deadline) -> dict[str, Signature]:
+        name = self.name  # Another thread may learn it while this one asks.
         request = message_class("GetModelMetadataRequest")(
-            model_spec=self._spec(self.name), metadata_field=["signature_def"]
+            model_spec=self._spec(name), metadata_field=["signature_def"]
         )
         try:
             reply = self._call("GetModelMetadata", request, deadline)
         except ServerError as error:
-            if self.name or not (served := _served_model(error.__cause__)):
+            if name or not (served := _served_model(error.__cause__)):
                 raise
             request.model_spec.name = served
             reply = self._call("GetModelMetadata", request, deadline)
