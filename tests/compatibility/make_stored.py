@@ -1,0 +1,119 @@
+"""Writes an example of each stored format, and its outputs, into the folder that is its argument."""
+
+import json
+import re
+import shutil
+import sys
+import tempfile
+from contextlib import chdir, redirect_stdout
+from io import StringIO
+from pathlib import Path
+from unittest.mock import patch
+
+import keras
+
+import xlnet_ernie as xe
+from tests.compatibility import stored
+from tests.models.toy import randomize
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint
+from xlnet_ernie.checkpoints.store import Store
+from xlnet_ernie.cli.main import app
+from xlnet_ernie.text.wordpiece import WordPieceTokenizer
+
+REPOSITORY = Path(__file__).parents[2]
+RECIPE = """format_version: 1
+size: tiny
+encoder: {layers: 1, width: 8, heads: 2, feed_forward: 12, dropout: 0.1, initializer_range: 0.2}
+tasks:
+  - permutation_lm
+  - {name: sentence_distance, join: [{name: knowledge_masking, weight: 2}]}
+steps: 12
+length: 24
+mem_len: 6
+batch_size: 4
+held_out_rows: 16
+checkpoint_every: 8
+keep_checkpoints: 1
+"""
+
+
+def command(text):
+    with redirect_stdout(StringIO()) as printed:
+        app(text.split(), standalone_mode=False)
+    return printed.getvalue()
+
+
+def interrupted(text, folder, step, out):
+    """Keeps the run as it stood at a checkpoint, and returns what it came to without a break."""
+    save = Store.save
+
+    def save_and_copy(store, at, state):
+        save(store, at, state)
+        if at == step:
+            shutil.copytree(folder, out / folder, ignore=shutil.ignore_patterns(".*", "logs"))
+
+    with patch.object(Store, "save", save_and_copy):
+        return stored.of_run(command(text), Path(folder))
+
+
+def write_inputs():
+    """The prose of two pages, and its lines labelled by their language."""
+    pages = {"en": "docs/how-it-works.md", "zh": "README.zh.md"}
+    rows = [
+        {"text": line.strip(), "label": language}
+        for language, page in pages.items()
+        for line in re.findall(
+            r"[^\n。|]+。?", re.sub(r"(?s)```.*?```|\]\(.*?\)", "", (REPOSITORY / page).read_text())
+        )
+        if len(line) > 5
+    ]
+    Path("lines.jsonl").write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+    documents = ["\n".join(row["text"] for row in rows[at : at + 3]) for at in range(0, len(rows), 2)]
+    Path("text.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in documents))
+    Path("recipe.yaml").write_text(RECIPE)
+
+
+def write_heads(folder):
+    """Each task on the other backbone and the other tokenizer, with random weights."""
+    letters = sorted(set("".join(stored.PROBES).lower().replace(" ", "")))
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{x}" for x in letters)]
+    shape = {"layers": 1, "width": 8, "heads": 2, "feed_forward": 12, "max_positions": 64}
+    config = xe.EncoderConfig.of_size("ernie", "tiny", len(pieces), **shape)
+    start = Checkpoint(config, WordPieceTokenizer(pieces), {})
+    models = [
+        xe.TextClassifier.from_pretrained(start, ["甲", "b"], pair=True, multi_label=True, max_windows=2),
+        xe.TextRegressor.from_pretrained(start),
+        xe.Ranker.from_pretrained(start),
+        xe.MultipleChoice.from_pretrained(start),
+        xe.Tagger.from_pretrained(start, ["甲", "b"]),
+        xe.QuestionAnswerer.from_pretrained(start, abstains=True),
+    ]
+    for model in map(randomize, models):
+        if model.task == "regress":
+            model.adapt([10, 30])
+        model.save_pretrained(folder / model.task)
+    models[0].save(folder / "classify.keras")
+
+
+def main(out):
+    out.mkdir(parents=True)
+    keras.utils.set_random_seed(0)
+    write_inputs()
+    command("prepare text.jsonl --vocab-size 400 --out corpus")
+    expected = {"corpus": stored.of_corpus(Path("corpus"))}
+    expected["pretraining"] = interrupted(stored.PRETRAIN, "pretraining", 8, out)
+    shutil.copytree("pretraining", "models/xlnet", ignore=shutil.ignore_patterns(".*", "logs", "checkpoints"))
+    expected["finetuning"] = interrupted(stored.FINETUNE, "finetuning", 8, out)
+    shutil.copytree("finetuning", "models/finetuned", ignore=shutil.ignore_patterns(".*"))
+    write_heads(Path("models"))
+    expected |= {path.as_posix(): stored.of_model(path) for path in sorted(Path("models").iterdir())}
+    for name in ("corpus", "models", "recipe.yaml", "lines.jsonl"):
+        shutil.move(name, out)
+    entries = (f"{json.dumps(name)}: {json.dumps(x, ensure_ascii=False)}" for name, x in expected.items())
+    (out / "expected.json").write_text("{\n" + ",\n".join(entries) + "\n}\n")
+
+
+if __name__ == "__main__":
+    destination = Path(sys.argv[1]).absolute()
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        main(destination)
