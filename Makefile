@@ -3,8 +3,10 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 STOCK := $(VENV)/stock
+WHEEL := $(VENV)/wheel
+INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 
-.PHONY: demo test slow peers stock stock-ops image lint format
+.PHONY: demo test slow docs wheel peers stock stock-ops image lint format constraints
 demo: $(VENV)/.installed
 	$(BIN)/xlnet-ernie demo
 
@@ -13,6 +15,18 @@ test: $(VENV)/.installed-dev
 
 slow: $(VENV)/.installed-dev
 	tests/distribution/loopback-only $(BIN)/pytest -m slow
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/pytest -m docs tests/docs
+
+# The wheel is built from the source distribution, so nothing left in build/ can get into it.
+wheel: $(VENV)/.installed-dev
+	rm -rf $(WHEEL)
+	$(BIN)/python -m build --quiet --outdir $(WHEEL)/dist
+	$(PYTHON) -m venv $(WHEEL)
+	$(WHEEL)/bin/pip install --no-compile $(WHEEL)/dist/*.whl
+	$(WHEEL)/bin/pip check
+	cd $(WHEEL) && test -f lib/*/site-packages/xlnet_ernie/py.typed && bin/xlnet-ernie demo
 
 peers: $(VENV)/.installed-dev $(VENV)/.installed-peers
 	$(BIN)/pytest -m peers tests/peers
@@ -38,6 +52,9 @@ format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
+constraints: $(VENV)/.installed-dev
+	$(BIN)/uv pip compile setup.cfg --extra dev --upgrade --no-annotate --quiet --custom-compile-command 'make $@' --output-file constraints.txt
+
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
@@ -47,10 +64,10 @@ $(STOCK)/.ready: tests/stock/requirements.txt
 	$(STOCK)/bin/pip install --no-compile --requirement $<
 	@touch $@
 
-$(VENV)/.installed: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install --editable .
+$(VENV)/.installed: setup.cfg constraints.txt | $(BIN)/pip
+	$(INSTALL) .
 	@touch $@
 
-$(VENV)/.installed-%: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install --editable '.[$*]'
+$(VENV)/.installed-%: setup.cfg constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[$*]'
 	@touch $@ $(VENV)/.installed
