@@ -1,0 +1,86 @@
+"""The files and models that the manual's examples take for granted, at a tiny size."""
+
+import gzip
+import json
+from pathlib import Path
+
+import openpyxl
+import trustme
+
+import xlnet_ernie as xe
+from tests.corpus.samples import random_documents, write_corpus
+from tests.samples import labelled
+from tests.tasks.finetuning.small import untrained
+
+REPOSITORY = Path(__file__).parents[2]
+# A folder of such a name is taken in place of the hub's model.
+HUB_NAMES = ("sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-chinese")
+TEXTS = labelled(130)[0]
+LABELS = ["pos" if "river" in text else "neg" for text in TEXTS]
+
+
+def write_texts(root):
+    documents = random_documents(60)
+    titles = {number: document[0][0].split()[0] for number, document in enumerate(documents)}
+    for name in ("wiki", "notes"):
+        corpus = write_corpus(root / name / "documents.jsonl", documents, titles)
+    (root / "dumps").mkdir()
+    (root / "dumps/more.jsonl.gz").write_bytes(gzip.compress(corpus.read_bytes()))
+    (root / "terms.txt").write_text("quiet river\n")
+
+
+def write_tables(root):
+    rows = list(zip(TEXTS, LABELS, strict=True))
+    for name in ("reviews.csv", "train.csv", "test.csv", "new.csv"):
+        (root / name).write_text("text,label\n" + "".join(f"{text},{label}\n" for text, label in rows))
+    sheet = (book := openpyxl.Workbook()).active
+    for row in [("text", "label"), *rows, ("not yet labelled", None)]:
+        sheet.append(row)
+    book.save(root / "half-labelled.xlsx")
+
+    clicks = [(f"query {number}", text, str(number % 3)) for number, text in enumerate(TEXTS)]
+    (root / "clicks.tsv").write_text(
+        "".join("\t".join(x) + "\n" for x in [("query", "title", "grade"), *clicks])
+    )
+    pairs = {
+        "clicks.jsonl": [{"text": a, "text_pair": b, "label": grade} for a, b, grade in clicks],
+        "snli_1.0_dev.jsonl": [
+            {"sentence1": a, "sentence2": b, "gold_label": "-ab"[int(x)]} for a, b, x in clicks
+        ],
+    }
+    for name, records in pairs.items():
+        (root / name).write_text("".join(json.dumps(record) + "\n" for record in records))
+
+    question = {"question": "What runs?", "answers": [{"text": "river", "answer_start": 4}]}
+    squad = {"data": [{"paragraphs": [{"context": "the river runs", "qas": [question]}]}]}
+    for side in ("train", "dev"):
+        (root / f"{side}.json").write_text(json.dumps(squad))
+        (root / f"{side}.conll").write_text("the O\nriver B-LOC\n\nquiet O\nstone O\n")
+
+
+def write_certificates(root):
+    (authority := trustme.CA()).cert_pem.write_to_path(root / "ca.pem")
+    for name in ("server", "client"):
+        issued = authority.issue_cert("localhost")
+        issued.cert_chain_pems[0].write_to_path(root / f"{name}.pem")
+        issued.private_key_pem.write_to_path(root / f"{name}.key")
+
+
+def write_models(root):
+    for name in HUB_NAMES:
+        xe.TextEncoder.from_pretrained(untrained("ernie")).save_pretrained(root / name)
+    start = untrained("xlnet")
+    models = {
+        "base": xe.TextEncoder.from_pretrained(start),
+        "sentiment": xe.TextClassifier.from_pretrained(start, ["neg", "pos"]),
+        "ranker": xe.Ranker.from_pretrained(start),
+        "quiz": xe.MultipleChoice.from_pretrained(start),
+    }
+    for name, model in models.items():
+        model.save_pretrained(root / "runs" / name)
+    xe.export(models["sentiment"], root / "models/sentiment")
+
+    (root / "serving").symlink_to(REPOSITORY / "serving")
+    (root / "models/batching.config").symlink_to(REPOSITORY / "serving/configs/batching.config")
+    config = 'model_config_list { config { name: "sentiment" base_path: "%s" model_platform: "tensorflow" } }'
+    (root / "models/models.config").write_text(config % (root / "models/sentiment"))
