@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STOCK := $(VENV)/stock
 WHEEL := $(VENV)/wheel
+NEWEST := $(VENV)/newest
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 
 .PHONY: demo test slow docs wheel peers stock stock-ops image lint format constraints
@@ -52,8 +53,10 @@ format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-constraints: $(VENV)/.installed-dev
-	$(BIN)/uv pip compile setup.cfg --extra dev --upgrade --no-annotate --quiet --custom-compile-command 'make $@' --output-file constraints.txt
+constraints:
+	$(PYTHON) -m venv --clear $(NEWEST)
+	$(NEWEST)/bin/pip install --no-compile --editable '.[dev]'
+	$(NEWEST)/bin/pip freeze --exclude-editable > constraints.txt
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
