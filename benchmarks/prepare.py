@@ -45,12 +45,13 @@ def train_vocabulary(corpus: str, folder: Path) -> None:
 
 def measure(corpus: str, tokenizer_folder: Path, out: Path) -> Measurement:
     launched = time.perf_counter()
-    from xlnet_ernie.corpus.prepare import prepare
+    from xlnet_ernie.corpus.prepare import prepare_files
+    from xlnet_ernie.corpus.raw import RawFiles
     from xlnet_ernie.text.loading import load_tokenizer
 
     tokenizer = load_tokenizer(tokenizer_folder)
     started, cpu = time.perf_counter(), time.process_time()
-    prepare([corpus], out, tokenizer=tokenizer, overwrite=True)
+    prepare_files(RawFiles(corpus), out, tokenizer, tokenizer.vocab_size, overwrite=True)
     # The workers are threads, so this one process holds all the memory.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Measurement(

@@ -6,6 +6,8 @@ import string
 from functools import cache
 from itertools import pairwise
 
+from xlnet_ernie.corpus.prepare import prepare_files
+from xlnet_ernie.corpus.raw import RawFiles
 from xlnet_ernie.text.vocabulary import train_tokenizer
 from xlnet_ernie.text.wordpiece import WordPieceTokenizer
 
@@ -33,6 +35,10 @@ def write_corpus(path, documents, titles=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def prepare(sources, out, tokenizer=None, vocab_size=8000, lexicon=None, overwrite=False):
+    return prepare_files(RawFiles(sources, lexicon), out, tokenizer, vocab_size, overwrite)
 
 
 @cache

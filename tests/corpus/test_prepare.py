@@ -4,11 +4,18 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.corpus.samples import random_documents, read_back, spell, squeezed, wordpiece, write_corpus
+from tests.corpus.samples import (
+    prepare,
+    random_documents,
+    read_back,
+    spell,
+    squeezed,
+    wordpiece,
+    write_corpus,
+)
 from xlnet_ernie.corpus import prepare as preparing
 from xlnet_ernie.corpus import survey, writing
 from xlnet_ernie.corpus.encoding import DocumentEncoder
-from xlnet_ernie.corpus.prepare import prepare
 from xlnet_ernie.corpus.prepared import MANIFEST, PreparedCorpus, is_prepared
 from xlnet_ernie.corpus.raw import RawFiles
 from xlnet_ernie.corpus.split import ENTITY_START, FLAGS, PHRASE, PHRASE_START

@@ -1,11 +1,7 @@
 """The `evaluate` command."""
 
-from typing import Annotated
-
-import typer
-
 from xlnet_ernie.cli.columns import LabelColumn, LabelSeparator, SkipLabels, TextColumn, TextPairColumn
-from xlnet_ernie.cli.options import Json, Labelled, Limit, Model
+from xlnet_ernie.cli.options import Json, Labelled, Limit, MaxLength, MaxWindows, Model
 from xlnet_ernie.cli.output import print_metrics
 from xlnet_ernie.errors import UserError
 
@@ -13,13 +9,8 @@ from xlnet_ernie.errors import UserError
 def evaluate(
     model: Model,
     file: Labelled,
-    max_length: Annotated[
-        int | None, typer.Option(min=5, metavar="N", help="Tokens in a window.", show_default="as fine-tuned")
-    ] = None,
-    max_windows: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Windows read of a long text.", show_default="as fine-tuned"),
-    ] = None,
+    max_length: MaxLength = None,
+    max_windows: MaxWindows = None,
     limit: Limit = None,
     text: TextColumn = None,
     text_pair: TextPairColumn = None,

@@ -5,16 +5,7 @@ from typing import Annotated
 
 import typer
 
-from xlnet_ernie.cli.options import Model, expanded
-
-MaxLength = Annotated[
-    int | None,
-    typer.Option(min=5, metavar="N", help="Tokens in a window.", show_default="as fine-tuned, or 512"),
-]
-MaxWindows = Annotated[
-    int | None,
-    typer.Option(min=1, metavar="N", help="Windows read of a long text.", show_default="as fine-tuned, or 1"),
-]
+from xlnet_ernie.cli.options import MaxLength, MaxWindows, Model, expanded
 
 
 def export(

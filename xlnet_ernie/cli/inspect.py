@@ -33,10 +33,8 @@ def inspect(
     from xlnet_ernie.data.columns import Columns, NoLabelsError
     from xlnet_ernie.data.readers import reader_of
 
-    read, columns = (
-        reader_of(task),
-        Columns(text, text_pair, label, label_separator, tuple(skip_labels or ())),
-    )
+    read = reader_of(task)
+    columns = Columns(text, text_pair, label, label_separator, tuple(skip_labels or ()))
     try:
         found = read(file, columns)
         counts = Counter(name for row in found.rows for name in _labels_of(task, row))

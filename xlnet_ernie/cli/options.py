@@ -33,3 +33,11 @@ Out = Annotated[Path, typer.Option(callback=expanded, metavar="DIR", help="The f
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Take only the first N rows.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result in DIR.")]
+MaxLength = Annotated[
+    int | None,
+    typer.Option(min=5, metavar="N", help="Tokens in a window.", show_default="as fine-tuned, or 512"),
+]
+MaxWindows = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Windows read of a long text.", show_default="as fine-tuned, or 1"),
+]

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from xlnet_ernie.cli.columns import LabelColumn, TextColumn, TextPairColumn
-from xlnet_ernie.cli.export import MaxLength, MaxWindows
-from xlnet_ernie.cli.options import Model, existing
+from xlnet_ernie.cli.options import MaxLength, MaxWindows, Model, existing
 
 
 def predict(

@@ -8,7 +8,7 @@ import logging
 import os
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -21,7 +21,6 @@ from xlnet_ernie.corpus.prepared import (
     Manifest,
     Origin,
     PreparedCorpus,
-    Source,
 )
 from xlnet_ernie.corpus.raw import RawFiles, combine
 from xlnet_ernie.corpus.survey import Survey
@@ -29,7 +28,7 @@ from xlnet_ernie.corpus.writing import SplitWriter
 from xlnet_ernie.data.documents import Document
 from xlnet_ernie.data.stored import write_json
 from xlnet_ernie.errors import FileError, UserError
-from xlnet_ernie.files import as_path, atomic_folder, check_output_folder
+from xlnet_ernie.files import atomic_folder, check_output_folder
 from xlnet_ernie.progress import Progress
 from xlnet_ernie.text.lexicon import Lexicon
 from xlnet_ernie.text.spans import WordStatistics
@@ -45,26 +44,13 @@ BATCH_CHARACTERS = 250_000  # larger batches fall out of the processor's cache
 MOST_WORKERS = 8  # more would only wait for the interpreter lock
 
 
-def prepare(
-    sources: Sequence[Source] | Source,
-    out: Source,
-    *,
-    tokenizer: "Tokenizer | None" = None,
-    vocab_size: int = 8000,
-    lexicon: Source | None = None,
-    overwrite: bool = False,
-) -> PreparedCorpus:
-    """Tokenize files, folders or globs into the folder `out`, which appears whole or not at all.
-
-    Without a `tokenizer`, one of at most `vocab_size` pieces is trained on the training documents.
-    """
-    return prepare_files(RawFiles(sources, lexicon), as_path(out), tokenizer, vocab_size, overwrite)
-
-
 def prepare_files(
     raw: RawFiles, out: Path, tokenizer: "Tokenizer | None", vocab_size: int, overwrite: bool = False
 ) -> PreparedCorpus:
-    """`prepare`, for files that have been found already."""
+    """Tokenize the files into the folder `out`, which appears whole or not at all.
+
+    Without a `tokenizer`, one of at most `vocab_size` pieces is trained on the training documents.
+    """
     check_output_folder(out, overwrite=overwrite, marker=MANIFEST)
     lexicon = Lexicon.read(raw.lexicon) if raw.lexicon else None
     try:

@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from xlnet_ernie.data.columns import ColumnFinder, Columns
+from xlnet_ernie.data.column_finder import ColumnFinder
+from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.data.labels import how_to_skip, settle_spellings, warn_of_stray_labels, without_skipped
 from xlnet_ernie.data.reading import Reading, Roles, first
 from xlnet_ernie.data.tables import Row, Table, read_table

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from xlnet_ernie.data.candidates import check_query_is_first, spread_candidates
-from xlnet_ernie.data.columns import ColumnFinder, Columns
+from xlnet_ernie.data.column_finder import ColumnFinder
+from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.data.examples import table_of_texts, texts_of
 from xlnet_ernie.data.labels import how_to_skip, without_skipped
 from xlnet_ernie.data.reading import Reading, first

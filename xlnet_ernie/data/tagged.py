@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from xlnet_ernie.data.columns import ColumnFinder, Columns, NoLabelsError
+from xlnet_ernie.data.column_finder import ColumnFinder
+from xlnet_ernie.data.columns import Columns, NoLabelsError
 from xlnet_ernie.data.fields import Fields
 from xlnet_ernie.data.labels import settle_spellings
 from xlnet_ernie.data.reading import Reading, Roles, first

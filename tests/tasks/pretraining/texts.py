@@ -11,8 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.corpus.samples import WORDS
-from xlnet_ernie.corpus.prepare import prepare
+from tests.corpus.samples import WORDS, prepare
 from xlnet_ernie.tasks.pretraining.rows import IGNORE, Shape
 from xlnet_ernie.tasks.pretraining.text import Text
 from xlnet_ernie.text.wordpiece import WordPieceTokenizer
