@@ -37,7 +37,8 @@ def test_a_log_gets_a_line_now_and_then_with_rate_and_time_left(clock, caplog, c
         (200, 50, "150/200 rows, 2.0/s, 0:00:25 left"),
         (120, 50, "150/120 rows, 2.0/s, 0:00:00 left"),
         (None, 50, "150 rows, 2.0/s"),
-        (200, 0, "100/200 rows, 0.0/s"),
+        (200, 5, "105/200 rows, 5.0 s each, 0:07:55 left"),
+        (200, 0, "100/200 rows"),
     ],
 )
 def test_the_rate_counts_only_work_since_resuming(total, amount, status, clock, caplog):
@@ -45,6 +46,16 @@ def test_the_rate_counts_only_work_since_resuming(total, amount, status, clock, 
     clock.now += 25
     bar.advance(amount)
     assert caplog.messages == [f"Reading: {status}"]
+
+
+def test_a_slow_start_can_be_left_out_of_the_rate_but_not_of_the_time_taken(clock, caplog):
+    with Progress("Training", 21, "steps") as bar:
+        clock.now += 15
+        bar.advance()
+        bar.restart_rate()
+        clock.now += 2
+        bar.advance(20)
+    assert caplog.messages == ["Training: 21/21 steps, 10.0/s, took 0:00:17"]
 
 
 def test_failed_work_is_not_reported_as_finished(caplog):

@@ -37,7 +37,10 @@ def check_output_folder(
     if marker is None or not (folder / marker).exists():
         raise FileError(folder, "already holds other files. Choose a new or empty folder.")
     if not overwrite:
-        raise FileError(folder, "already holds a result. Choose another folder, or pass --overwrite.")
+        raise FileError(
+            folder,
+            "already holds a result. Choose another folder, or pass --overwrite (in Python, overwrite=True).",
+        )
 
 
 @contextmanager

@@ -21,8 +21,8 @@ class Progress:
 
     def __init__(self, title: str, total: float | None, unit: str, done: float = 0) -> None:
         self.title, self.total, self.unit, self.done = title, total, unit, done
-        self._first, self._note = done, ""
         self._started = self._last_line = time.monotonic()
+        self._rate_from, self._note = (self._started, done), ""
         console = Console(stderr=True)
         self._bars = Bars(
             TextColumn("{task.description}", markup=False),
@@ -56,13 +56,19 @@ class Progress:
             self._last_line = time.monotonic()
             log.info("%s: %s", self.title, self._status())
 
+    def restart_rate(self) -> None:
+        """Leave the work so far out of the rate, as when it included compiling."""
+        self._rate_from = time.monotonic(), self.done
+
     def _status(self, finished: bool = False) -> str:
-        elapsed = max(time.monotonic() - self._started, 1e-9)
-        rate = (self.done - self._first) / elapsed
+        now, (since, before) = time.monotonic(), self._rate_from
+        rate = (self.done - before) / max(now - since, 1e-9)
         count = f"{self.done:,.0f}" + (f"/{self.total:,.0f}" if self.total else "")
-        parts = [f"{count} {self.unit}", f"{rate:,.1f}/s"]
+        parts = [f"{count} {self.unit}"]
+        if rate:
+            parts.append(f"{rate:,.1f}/s" if rate >= 1 else f"{1 / rate:,.1f} s each")
         if finished:
-            parts.append(f"took {timedelta(seconds=round(elapsed))}")
+            parts.append(f"took {timedelta(seconds=round(now - self._started))}")
         elif self.total and rate:
             parts.append(f"{timedelta(seconds=round(max(self.total - self.done, 0) / rate))} left")
         return ", ".join(filter(None, [*parts, self._note]))

@@ -63,6 +63,8 @@ def test_signatures(client):
         ({"text": [None]}, "parse", "needs texts"),
         ({"text": "a"}, "parse", "shape"),
         ({"ids": [[1], [2, 3]]}, "count", "equal length"),
+        (["a"], "serving_default", "by name"),
+        ({"text": "a"}, "serving_default", "a list of texts"),
     ],
 )
 def test_a_wrong_call_is_explained(client, inputs, signature, words):

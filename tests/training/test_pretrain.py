@@ -116,3 +116,12 @@ def test_before_the_first_checkpoint_the_corpus_is_prepared_again_only_if_it_mus
     first = start(raw, vocab_size=200)
     assert start(raw, vocab_size=200, seed=1) == start(xe.Corpus(folder / "corpus")) == first
     assert start(raw, vocab_size=190) != first
+
+
+def test_going_on_without_the_earlier_runs_lexicon_is_pointed_out(corpus_file, tmp_path, caplog):
+    (lexicon := tmp_path / "terms.txt").write_text("quiet river\n")
+    brief = {"tasks": ["knowledge_masking"], "steps": 1}
+    run(xe.Corpus(corpus_file, lexicon=lexicon), tmp_path / "first", lexicon=lexicon, **brief)
+    assert "give --lexicon" not in caplog.text
+    run(xe.Corpus(corpus_file), tmp_path / "second", start_from=str(tmp_path / "first"), **brief)
+    assert f"the lexicon {lexicon}. To use it again, give --lexicon" in caplog.text

@@ -80,6 +80,28 @@ def test_every_task_trains_its_head_on_either_backbone(backbone, tmp_path):
         ] == [running]
 
 
+def test_callbacks_know_which_way_a_tasks_scores_improve(corpus):
+    trainer = trainer_for(corpus, ["capitalization"], evaluations=2)
+    stops = [
+        keras.callbacks.EarlyStopping(f"val_capitalization_{x}", patience=5) for x in ("loss", "accuracy")
+    ]
+    scores = trainer.fit(corpus, steps=4, callbacks=stops, verbose=0).history
+    assert [stop.best for stop in stops] == [min(scores[stops[0].monitor]), max(scores[stops[1].monitor])]
+    assert [stop.mode for stop in stops] == ["min", "max"]
+
+
+def test_a_callback_that_sets_a_scheduled_rate_is_refused_before_the_first_step(corpus):
+    trainer, classifier = (
+        trainer_for(corpus, ["capitalization"]),
+        xe.TextClassifier.from_pretrained(checkpoint(), [0, 1]),
+    )
+    classifier.compile(xe.optimizer(1e-3, steps=5))
+    for model, data in ((trainer, corpus), (classifier, classifier.dataset(["a", "b"], [0, 1]))):
+        with pytest.raises(xe.UserError, match=r"ReduceLROnPlateau .* a plain rate"):
+            model.fit(data, callbacks=[keras.callbacks.ReduceLROnPlateau()])
+        assert model.optimizer.iterations == 0
+
+
 def test_memory_waits_while_other_tasks_run(corpus):
     stages = [{"permutation_lm": 1}, {"sentence_distance": 1}, {"permutation_lm": 1}]
     course = trainer_for(corpus, [], stages=stages, mem_len=15).begin(corpus.prepared())

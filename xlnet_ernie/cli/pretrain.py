@@ -40,6 +40,13 @@ def pretrain(
         int | None, typer.Option(metavar="N", help="Over all tasks.", show_default="10000")
     ] = None,
     batch_size: Annotated[int | None, typer.Option(metavar="N", show_default="16")] = None,
+    length: Annotated[
+        int | None, typer.Option(metavar="N", help="Tokens in a row.", show_default="by size, or 128")
+    ] = None,
+    held_out_rows: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Rows to score each task on.", show_default="65,536 tokens' worth"),
+    ] = None,
     learning_rate: Annotated[float | None, typer.Option(metavar="X", show_default="by width")] = None,
     lexicon: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Names and terms, one a line, as knowledge spans.")
@@ -68,6 +75,8 @@ def pretrain(
         tasks=tasks,
         steps=steps,
         batch_size=batch_size,
+        length=length,
+        held_out_rows=held_out_rows,
         learning_rate=learning_rate,
         lexicon=lexicon,
         seed=seed,

@@ -124,6 +124,10 @@ class Client:
 
         `outputs` names those to send back, if not all. `timeout` replaces the client's for this call.
         """
+        if not isinstance(inputs, Mapping):
+            raise UserError(
+                f'give the inputs by name, as in {{"text": [...]}}, not a {type(inputs).__name__}'
+            )
         deadline = _Deadline.after(self.timeout if timeout is None else _seconds(timeout))
         specs = self._signature(signature, inputs, deadline).inputs
         request = message_class("PredictRequest")(model_spec=self._spec(self.name))
@@ -238,6 +242,8 @@ def _as_array(name: str, values: Any, spec: TensorSpec) -> np.ndarray:
             return np.asarray(values, spec.dtype)
         except (TypeError, ValueError, OverflowError):
             raise UserError(f"input {name!r} needs {spec.dtype} numbers, in rows of equal length") from None
+    if isinstance(values, str | bytes) and spec.shape:
+        raise UserError(f"input {name!r} needs a list of texts, not one string")
     # Objects, because numpy's own string types drop trailing NULs and pad every text to the longest.
     array = np.array(values, dtype=object)
     if not all(isinstance(item, str | bytes) for item in array.flat):

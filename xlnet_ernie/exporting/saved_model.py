@@ -1,5 +1,6 @@
 """Publishing a model as the next version in a TF Serving model folder."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
@@ -17,6 +18,8 @@ from xlnet_ernie.exporting.versions import add_version
 from xlnet_ernie.exporting.warmup import write_warmup
 from xlnet_ernie.files import as_path
 from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -43,6 +46,7 @@ def publish(model: TextEncoder, folder: Path, source: Path | str | None = None, 
     def write(version: Path) -> None:
         extra = version / "assets.extra"
         extra.mkdir()
+        log.info("Writing the SavedModel")
         try:
             if stand_in := save(model, version):
                 faster_form(model.backbone.config, stand_in, int8).write(version)
@@ -52,6 +56,7 @@ def publish(model: TextEncoder, folder: Path, source: Path | str | None = None, 
             raise FileError(folder, f"cannot be written: {error.message}") from error
         about = {"format_version": FORMAT_VERSION, **model.description()}
         write_json(extra / "xlnet_ernie.json", about | {"provenance": provenance(model, source)})
+        log.info("Checking that it loads, and answers as the model does")
         check_export(model, version)
 
     with _true_float32():

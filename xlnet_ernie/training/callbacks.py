@@ -35,6 +35,8 @@ class ShowProgress(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: dict[str, Any]) -> None:
         self._losses = [*self._losses[1 - RECENT_STEPS :], float(logs["loss"])]
         self._progress.advance(note=f"loss {fmean(self._losses):.3f}")
+        if len(self._losses) == 1:  # The first step traces the model.
+            self._progress.restart_rate()
 
 
 class StepLosses(keras.callbacks.Callback):

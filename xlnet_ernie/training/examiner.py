@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from xlnet_ernie.corpus.prepared import PreparedCorpus
 from xlnet_ernie.layers.memory import Memory
+from xlnet_ernie.progress import Progress
 from xlnet_ernie.tasks.pretraining.rows import Batch
 from xlnet_ernie.tasks.pretraining.text import Text
 from xlnet_ernie.training.held_out import ROWS, STEPS_IN_A_ROW, HeldOut
@@ -27,9 +28,14 @@ class Examiner:
         """Held-out scores and baselines of these tasks, and of those joined to them."""
         tasks = self._model.roster.tasks
         scored = dict.fromkeys(each.name for name in names for each in tasks[name].objectives)
-        return {name: self._score(*self._exam(name)) for name in scored}
+        exams = {name: self._exam(name) for name in scored}
+        rows = ROWS * sum(len(held_out.batches) for held_out, _ in exams.values())
+        with Progress("Scoring", rows, "held-out rows") as progress:
+            return {name: self._score(*exam, progress) for name, exam in exams.items()}
 
-    def _score(self, held_out: HeldOut, measure: Callable[..., tuple[Score, Memory]]) -> dict[str, float]:
+    def _score(
+        self, held_out: HeldOut, measure: Callable[..., tuple[Score, Memory]], progress: Progress
+    ) -> dict[str, float]:
         baselines = held_out.baselines(self.text)
         totals, memory = Score(0.0, 0.0, 0.0), None
         for number, batch in enumerate(held_out.batches):
@@ -37,6 +43,7 @@ class Examiner:
                 memory = self._model.empty_memory(held_out.task, ROWS)
             score, memory = measure(batch, memory)
             totals = Score(*(total + float(part) for total, part in zip(totals, score, strict=True)))
+            progress.advance(ROWS)
         return {"loss": totals.loss / totals.count, "accuracy": totals.correct / totals.count, **baselines}
 
     def _set_exam(self, name: str) -> tuple[HeldOut, Callable[..., tuple[Score, Memory]]]:

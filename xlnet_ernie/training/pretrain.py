@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,16 +13,19 @@ from xlnet_ernie.checkpoints.folder import write_model
 from xlnet_ernie.checkpoints.loading import load_checkpoint
 from xlnet_ernie.corpus.prepared import PreparedCorpus
 from xlnet_ernie.corpus.source import Corpus
+from xlnet_ernie.corpus.split import ENTITY_START, PHRASE_START
 from xlnet_ernie.distribution.replicas import Replicas
 from xlnet_ernie.distribution.resuming import Checkpoints, unshared
 from xlnet_ernie.distribution.strategy import choose_strategy
+from xlnet_ernie.errors import UserError
+from xlnet_ernie.files import as_path
 from xlnet_ernie.training.callbacks import ShowProgress
 from xlnet_ernie.training.course import Course
 from xlnet_ernie.training.model import check_devices
 from xlnet_ernie.training.pretrainer import Pretrainer, untrained
 from xlnet_ernie.training.recipe import Recipe
 from xlnet_ernie.training.roster import Roster
-from xlnet_ernie.training.run_folder import RUN_FILE, RunFolder
+from xlnet_ernie.training.run_folder import RUN_FILE, RunFolder, read_record
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +38,10 @@ def pretrain(corpus: Corpus, run: RunFolder, recipe: Recipe, tpu: str | None = N
     config, fit, total = trainer.backbone.config, trainer.fitted, course.schedule.steps
     run.update(fitted={"backbone": config.backbone, **fit._asdict()}, stages=course.schedule.stages)
 
+    text, counts = prepared.train, prepared.train.flag_counts
     log.info(
+        f"Training on {text.token_count:,} tokens, with {counts[ENTITY_START]:,} entities and "
+        f"{counts[PHRASE_START]:,} phrases{' (the lexicon included)' * bool(prepared.origin.lexicon)}.\n"
         f"{config.backbone}, {config.layers} x {config.width}, {trainer.backbone.count_params():,} weights. "
         f"Rows of {fit.length} tokens, memory {fit.mem_len}, peak rate {fit.learning_rate:.2g}.\n"
         f"{replicas.describe(recipe.batch_size, recipe.accumulate)}\n{course.schedule}"
@@ -64,6 +71,10 @@ def _set_up(corpus: Corpus, run: RunFolder, recipe: Recipe) -> tuple[Pretrainer,
     check_devices(recipe, replicas := Replicas())
     keras.utils.set_random_seed(recipe.seed)
     trainer = Pretrainer(load_checkpoint(recipe.start_from), (), recipe) if recipe.start_from else None
+    if not (recipe.lexicon or corpus.is_prepared) and (earlier := _lexicon_of(recipe.start_from)):
+        log.warning(
+            "%s was trained with the lexicon %s. To use it again, give --lexicon.", recipe.start_from, earlier
+        )
     if recipe.tasks or recipe.stages:
         (Roster(recipe) if trainer is None else trainer.roster).schedule(recipe.steps)
     tokenizer = None if trainer is None else trainer.tokenizer
@@ -77,6 +88,13 @@ def _set_up(corpus: Corpus, run: RunFolder, recipe: Recipe) -> tuple[Pretrainer,
         keras.utils.set_random_seed(recipe.seed)  # whether or not preparing drew any numbers
         trainer = Pretrainer(untrained(recipe, prepared.tokenizer), (), recipe)
     return trainer, prepared
+
+
+def _lexicon_of(model: str | None) -> str | None:
+    """That of the run which wrote the model, if its record is at hand."""
+    with suppress(UserError):
+        return model and read_record(as_path(model)).recipe.get("lexicon")
+    return None
 
 
 class _KeepRecord(keras.callbacks.Callback):

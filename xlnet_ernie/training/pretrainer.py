@@ -16,6 +16,7 @@ from xlnet_ernie.checkpoints.loading import load_checkpoint
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.corpus.prepared import PreparedCorpus
 from xlnet_ernie.corpus.source import Corpus
+from xlnet_ernie.distribution.callback_checks import check_rate_is_settable, give_directions
 from xlnet_ernie.distribution.resuming import Checkpoints, Plan
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.layers.basic import serializable
@@ -102,6 +103,8 @@ class Pretrainer(MultiTaskModel):
         prepared, course = self._prepared(corpus), self.course
         if course is None or not course.can_go_on(prepared, steps):
             course = self.begin(prepared, steps)
+        check_rate_is_settable(self.optimizer, callbacks or ())
+        give_directions(callbacks or ())
         if verbose:
             print(course.schedule)
         total = course.schedule.steps

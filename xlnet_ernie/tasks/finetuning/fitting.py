@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from xlnet_ernie.distribution.callback_checks import check_rate_is_settable
 from xlnet_ernie.distribution.model import ReplicatedModel
 from xlnet_ernie.distribution.resuming import Checkpoints, Plan
 from xlnet_ernie.errors import UserError
@@ -54,6 +55,7 @@ class FittedModel(ReplicatedModel):
         self, x: Any = None, *args: Any, checkpoints: Checkpoints | None = None, **kwargs: Any
     ) -> keras.callbacks.History:
         """As Keras's. A dataset shuffles itself, so Keras is not asked to. `checkpoints` makes it resume."""
+        check_rate_is_settable(getattr(self, "optimizer", None), tf.nest.flatten(kwargs.get("callbacks")))
         is_dataset = isinstance(x, tf.data.Dataset)
         if checkpoints is None:
             return super().fit(x, *args, **{"shuffle": not is_dataset, **kwargs})
