@@ -61,10 +61,10 @@ def test_signatures(client):
         ({"text": ["a"]}, "chose", "Did you mean 'choose'"),
         ({"texts": ["a"]}, "parse", "Did you mean 'text'"),
         ({"text": [None]}, "parse", "needs texts"),
-        ({"text": "a"}, "parse", "shape"),
+        ({"text": "a"}, "parse", "a list of texts"),
+        ({"text": [["a"]]}, "parse", "shape"),
         ({"ids": [[1], [2, 3]]}, "count", "equal length"),
         (["a"], "serving_default", "by name"),
-        ({"text": "a"}, "serving_default", "a list of texts"),
     ],
 )
 def test_a_wrong_call_is_explained(client, inputs, signature, words):

@@ -14,7 +14,7 @@ def check_rate_is_settable(optimizer: keras.Optimizer, callbacks: Sequence[keras
     for callback in callbacks if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else ():
         if isinstance(callback, _SET_THE_RATE):
             raise UserError(
-                f"{type(callback).__name__} sets the learning rate, and this optimizer has a schedule for it. "
+                f"{type(callback).__name__} sets the learning rate, and this optimizer has a schedule. "
                 "First compile with one that has a plain rate, such as keras.optimizers.AdamW(1e-4)."
             )
 
