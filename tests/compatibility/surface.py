@@ -115,8 +115,8 @@ def lines():
 
 def _keys(name, settings):
     for key, field in settings.model_fields.items():
-        default = "needed" if field.is_required() else repr(field.get_default(call_default_factory=True))
-        yield f"{name} {field.alias or key}: {default}"
+        default = field.get_default(call_default_factory=True, validated_data={})
+        yield f"{name} {field.alias or key}: {'needed' if field.is_required() else repr(default)}"
 
 
 def _arguments(function):
