@@ -11,6 +11,7 @@ from rich.progress import Progress as Bars
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LINES = 20.0
+_consoles: list[Console] = []  # of the bars being shown. Bars stack only if they share one.
 
 
 class Progress:
@@ -23,7 +24,7 @@ class Progress:
         self.title, self.total, self.unit, self.done = title, total, unit, done
         self._started = self._last_line = time.monotonic()
         self._rate_from, self._note = (self._started, done), ""
-        console = Console(stderr=True)
+        console = _consoles[-1] if _consoles else Console(stderr=True)
         self._bars = Bars(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=24),
@@ -39,11 +40,13 @@ class Progress:
     def __enter__(self) -> Self:
         if not self._bars.disable:
             self._bars.start()
+            _consoles.append(self._bars.console)
         return self
 
     def __exit__(self, error: object = None, *_: object) -> None:
         if not self._bars.disable:
             self._bars.stop()
+            _consoles.pop()
         if error is None:
             log.info("%s: %s", self.title, self._status(finished=True))
 

@@ -16,6 +16,7 @@ import xlnet_ernie as xe
 from tests.compatibility import stored
 from tests.models.toy import randomize
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint
+from xlnet_ernie.checkpoints.record import read_record
 from xlnet_ernie.checkpoints.store import Store
 from xlnet_ernie.cli.main import app
 from xlnet_ernie.text.wordpiece import WordPieceTokenizer
@@ -57,11 +58,10 @@ def interrupted(text, folder, step, out):
 
 
 def write_inputs():
-    """The prose of two pages, and its lines labelled by their language."""
-    pages = {"en": "docs/how-it-works.md", "zh": "README.zh.md"}
+    """The prose of two pages, and its lines with labels that cannot be learnt: an early epoch may win."""
     rows = [
-        {"text": line.strip(), "label": language}
-        for language, page in pages.items()
+        {"text": line.strip(), "label": ["even", "odd"][len(line) % 2]}
+        for page in ("docs/how-it-works.md", "README.zh.md")
         for line in re.findall(
             r"[^\n。|]+。?", re.sub(r"(?s)```.*?```|\]\(.*?\)", "", (REPOSITORY / page).read_text())
         )
@@ -105,6 +105,7 @@ def main(out):
     shutil.copytree("pretraining", "models/xlnet", ignore=shutil.ignore_patterns(".*", "logs", "checkpoints"))
     expected["finetuning"] = interrupted(stored.FINETUNE, "finetuning", 8, out)
     shutil.copytree("finetuning", "models/finetuned", ignore=shutil.ignore_patterns(".*"))
+    assert read_record(Path("finetuning")).kept_epoch == 1, "the checkpoint should hold the best epoch"
     write_heads(Path("models"))
     expected |= {path.as_posix(): stored.of_model(path) for path in sorted(Path("models").iterdir())}
     for name in ("corpus", "models", "recipe.yaml", "lines.jsonl"):

@@ -12,7 +12,8 @@ PROBES = ["One encoder goes the whole way.", "学新任务时复习旧任务。"
 PRETRAIN = "pretrain corpus --recipe recipe.yaml --out pretraining --json"
 FINETUNE = (
     "finetune lines.jsonl --task classify --from models/xlnet --out finetuning --json --epochs 2 "
-    "--batch-size 16 --max-length 24 --learning-rate 1e-2 --checkpoint-every 2 --keep-checkpoints 1"
+    "--batch-size 16 --max-length 24 --learning-rate 1e-2 --checkpoint-every 2 --keep-checkpoints 1 "
+    "--seed 3"
 )
 
 
@@ -48,6 +49,8 @@ def of_run(printed, folder):
     tasks = summary.pop("tasks", {})
     summary.pop("resumed_from", None)
     scores = {f"{task} {name}": value for task, own in tasks.items() for name, value in own.items()}
+    if (record := folder / "finetuning.json").exists():
+        scores["losses"] = json.loads(record.read_text(encoding="utf-8"))["losses"]
     return summary | scores | of_model(folder)
 
 

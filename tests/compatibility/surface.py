@@ -11,6 +11,7 @@ from tests.tasks.finetuning.small import untrained
 from xlnet_ernie import client, server
 from xlnet_ernie.cli import stock_flags
 from xlnet_ernie.cli.main import app
+from xlnet_ernie.tasks.finetuning.fitting import FittedModel
 from xlnet_ernie.text.tokenizer import Tokenizer
 from xlnet_ernie.training.recipe import Recipe
 
@@ -69,6 +70,7 @@ def python_lines():
             yield name
         else:
             yield f"{name}{_arguments(value)}"
+    yield f"every task's compile{_arguments(FittedModel.compile)}"
     yield from _keys("recipe", Recipe)
 
 

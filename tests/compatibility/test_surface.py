@@ -1,4 +1,3 @@
-import inspect
 import re
 from pathlib import Path
 
@@ -18,6 +17,6 @@ def test_every_public_name_is_in_the_manual_and_has_a_docstring():
         re.findall(r"\w+", "".join((docs / f"{x}.md").read_text() for x in ("api", "writing-a-task")))
     )
     for name, value in surface.public():
-        if not name.endswith(".call"):  # a layer's own docstring gives its shapes
+        if callable(value) and not name.endswith(".call"):  # a layer's own docstring gives its shapes
             assert name.rpartition(".")[2] in words, name
-            assert inspect.getdoc(value), name
+            assert value.__doc__ and not re.match(r"\w+\(", value.__doc__), name  # one that Python made up

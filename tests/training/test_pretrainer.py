@@ -102,6 +102,13 @@ def test_a_callback_that_sets_a_scheduled_rate_is_refused_before_the_first_step(
         assert model.optimizer.iterations == 0
 
 
+def test_settings_that_python_takes_elsewhere_are_not_ignored(corpus):
+    with pytest.raises(xe.UserError, match=r"Checkpoints\(folder"):
+        trainer_for(corpus, [], checkpoint_every=5)
+    with pytest.raises(xe.UserError, match=r"lexicon='terms\.txt'"):
+        trainer_for(corpus, ["capitalization"], lexicon="terms.txt").fit(corpus)
+
+
 def test_memory_waits_while_other_tasks_run(corpus):
     stages = [{"permutation_lm": 1}, {"sentence_distance": 1}, {"permutation_lm": 1}]
     course = trainer_for(corpus, [], stages=stages, mem_len=15).begin(corpus.prepared())

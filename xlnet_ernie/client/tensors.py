@@ -43,6 +43,8 @@ class TensorSpec(NamedTuple):
 
 
 class Signature(NamedTuple):
+    """What a signature takes and gives, by name."""
+
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
 

@@ -55,7 +55,7 @@ class Pretrainer(MultiTaskModel):
 
         `settings` are recipe keys, such as `size="tiny"`, and override those of the `recipe` file.
         """
-        chosen = Recipe.load(recipe, **settings)
+        chosen = _recipe(recipe, settings)
         if chosen.start_from is not None:
             raise UserError("this recipe starts from a model: use from_pretrained")
         tokenizer = corpus.prepared(vocab_size=chosen.vocabulary_limit).tokenizer
@@ -71,7 +71,7 @@ class Pretrainer(MultiTaskModel):
         **settings: Any,
     ) -> Self:
         """Go on from a model folder or a hub name. Its tasks are rehearsed while `add_tasks` are learnt."""
-        chosen = Recipe.load(recipe, **settings, start_from=str(model))
+        chosen = _recipe(recipe, settings | {"start_from": str(model)})
         return cls(load_checkpoint(model), add_tasks, chosen)
 
     def compile(self, optimizer: Any, **kwargs: Any) -> None:
@@ -201,7 +201,20 @@ class Pretrainer(MultiTaskModel):
             raise UserError(
                 f"pre-training takes a Corpus, such as Corpus('docs/'), not {type(corpus).__name__}"
             )
-        return corpus.prepared(self.tokenizer) if isinstance(corpus, Corpus) else corpus
+        prepared = corpus.prepared(self.tokenizer) if isinstance(corpus, Corpus) else corpus
+        if self.recipe.lexicon and not prepared.origin.lexicon:
+            raise UserError(
+                f"the recipe's lexicon goes with the text: Corpus(..., lexicon={str(self.recipe.lexicon)!r})"
+            )
+        return prepared
+
+
+def _recipe(file: str | Path | None, settings: dict[str, Any]) -> Recipe:
+    if settings.keys() & {"checkpoint_every", "keep_checkpoints"}:
+        raise UserError(
+            "to keep checkpoints, give `fit` checkpoints=Checkpoints(folder, every=..., keep=...)"
+        )
+    return Recipe.load(file, **settings)
 
 
 def untrained(recipe: Recipe, tokenizer: Tokenizer) -> Checkpoint:

@@ -129,7 +129,7 @@ class FittedModel(ReplicatedModel):
             "first batch": f"{checksum:08x}",
             "precision": self.dtype_policy.name,
             **self.backbone.config.model_dump(mode="json"),
-            **{f"optimizer {key}": value for key, value in optimizer.get_config().items() if key != "name"},
+            **dict(_leaves("optimizer", optimizer.get_config())),
         }
         plan = Plan(range(epochs * per_epoch), per_epoch, settings, {}, lambda _: self.task)
         with checkpoints.resumed(self, plan, callbacks) as keeper:
@@ -139,6 +139,16 @@ class FittedModel(ReplicatedModel):
             batches = islice(chain.from_iterable(islice(each, per_epoch) for each in later), done, None)
             steps = plan.steps[len(plan.steps) if keeper.had_ended else keeper.step :]
             return self.fit_steps(lambda: train(batches), steps, per_epoch, [*callbacks, keeper], **options)
+
+
+def _leaves(path: str, config: Any) -> Iterator[tuple[str, Any]]:
+    """A Keras config's values one by one, without where its classes live: a later release may move them."""
+    if not isinstance(config, dict):
+        yield path, config
+        return
+    for key, value in config.items():
+        if key not in ("name", "module", "registered_name"):
+            yield from _leaves(path if key == "config" else f"{path} {key}", value)
 
 
 def _on_next(step: Callable[[Any], Any]) -> Callable[[Iterator[Any]], Any]:

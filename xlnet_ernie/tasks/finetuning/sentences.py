@@ -133,8 +133,8 @@ class SentenceModel(TaskModel):
         self.report_truncation(int(np.sum(truncated)), count)
         if not labels:
             return batches_of(lengths, batch_size, bool(shuffle), seed).map(batch).prefetch(2)
-        targets = self._targets(labels, tensors)
-        batches = batches_of(lengths, batch_size, shuffle is None or shuffle, seed, targets)
+        targets = tf.constant(self._targets(labels, tensors))
+        batches = batches_of(lengths, batch_size, shuffle is None or shuffle, seed, targets.numpy())
         return batches.map(lambda rows: (batch(rows), tf.gather(targets, rows))).prefetch(2)
 
 
