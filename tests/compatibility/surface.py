@@ -1,6 +1,7 @@
 """All that users' programs may depend on, a line each. Run as a module, it prints public.txt."""
 
 import inspect
+import re
 from operator import attrgetter
 
 import pydantic
@@ -123,7 +124,8 @@ def _keys(name, settings):
 
 def _arguments(function):
     own = inspect.signature(function.__init__ if hasattr(function, "get_config") else function).parameters
-    return inspect.Signature([x.replace(annotation=x.empty) for name, x in own.items() if name != "self"])
+    bare = inspect.Signature([x.replace(annotation=x.empty) for name, x in own.items() if name != "self"])
+    return re.sub(r"<(\w+\.\w+): .*>", r"\1", str(bare))  # an enum's value is its library's business
 
 
 if __name__ == "__main__":
