@@ -94,7 +94,7 @@ def test_every_fine_tuning_task_compiles_and_padding_changes_nothing(task, backb
 @pytest.mark.slow
 def test_a_long_run_over_many_lengths_is_traced_once_for_each_bucket(traces):
     texts = ["a " * (1 + number // BATCH) for number in range(28 * BATCH)]
-    model, batches = task_case("regress", "ernie", (texts, texts))
+    model, batches = task_case("classify", "ernie", (texts, ["a", "b"] * (len(texts) // 2)))
     assert len({x["token_ids"].shape[1] for x, _ in batches}) > 20
     model.compile(sgd(), jit_compile=True)
     model.fit(batches, epochs=10, verbose=0)
