@@ -11,7 +11,9 @@ _SET_THE_RATE = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLR
 
 def check_rate_is_settable(optimizer: keras.Optimizer, callbacks: Sequence[keras.callbacks.Callback]) -> None:
     rate = getattr(getattr(optimizer, "inner_optimizer", optimizer), "_learning_rate", None)
-    for callback in callbacks if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else ():
+    if not isinstance(rate, keras.optimizers.schedules.LearningRateSchedule):
+        return
+    for callback in callbacks:
         if isinstance(callback, _SET_THE_RATE):
             raise UserError(
                 f"{type(callback).__name__} sets the learning rate, and this optimizer has a schedule. "

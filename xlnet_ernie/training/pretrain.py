@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -92,9 +91,10 @@ def _set_up(corpus: Corpus, run: RunFolder, recipe: Recipe) -> tuple[Pretrainer,
 
 def _lexicon_of(model: str | None) -> str | None:
     """That of the run which wrote the model, if its record is at hand."""
-    with suppress(UserError):
+    try:
         return model and read_record(as_path(model)).recipe.get("lexicon")
-    return None
+    except UserError:
+        return None
 
 
 class _KeepRecord(keras.callbacks.Callback):

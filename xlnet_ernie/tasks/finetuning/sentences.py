@@ -131,7 +131,7 @@ class SentenceModel(TaskModel):
             raise UserError(f"there are {count:,} texts and {len(labels):,} labels")
         batch, lengths, truncated = self._prepare(tensors)
         self.report_truncation(int(np.sum(truncated)), count)
-        if not labels:
+        if not labels:  # With no rows at all, `batches_of` refuses before a regressor could adapt to none.
             return batches_of(lengths, batch_size, bool(shuffle), seed).map(batch).prefetch(2)
         targets = tf.constant(self._targets(labels, tensors))
         batches = batches_of(lengths, batch_size, shuffle is None or shuffle, seed, targets.numpy())

@@ -77,14 +77,6 @@ class TaskModel(TextEncoder, FittedModel):
     def description(self) -> dict[str, Any]:
         return {**super().description(), "task": self.task}
 
-    def _start_head(self, checkpoint: Checkpoint, weights: Weights | None) -> None:
-        """Set the head to `weights`. Without any it stays new, and a head that it replaces is named."""
-        if weights is not None:
-            set_weights(self.head, weights)
-        elif (earlier := checkpoint.fine_tuning) is not None:
-            why = "its labels differ" if earlier.task == self.task else f"the task is now {self.task}"
-            log.info("The model's %s head is replaced by a new one, since %s.", earlier.task, why)
-
     @classmethod
     def read_training(cls, path: Path, columns: Columns, limit: int | None) -> list[Row]:
         raise NotImplementedError
@@ -144,9 +136,11 @@ class TaskModel(TextEncoder, FittedModel):
         config = checkpoint.config.replace(segment_types=max(checkpoint.config.segment_types, 2))
         backbone = build_backbone(config, checkpoint.backbone)
         made = cls(backbone, checkpoint.tokenizer, max_length=max_length, max_windows=max_windows, **settings)
-        made._start_head(
-            checkpoint, made._kept_head(earlier, checkpoint.heads[cls.task]) if earlier else None
-        )
+        if earlier and (head := made._kept_head(earlier, checkpoint.heads[cls.task])) is not None:
+            set_weights(made.head, head)
+        elif replaced := checkpoint.fine_tuning:
+            why = "its labels differ" if earlier else f"the task is now {cls.task}"
+            log.info("The model's %s head is replaced by a new one, since %s.", replaced.task, why)
         return made
 
     def _kept_head(self, earlier: FineTuning, weights: Weights) -> Weights | None:
