@@ -18,6 +18,13 @@ class TaskRecord(Settings):
     options: dict[str, Any] = Field(default_factory=dict)
 
 
+class InputFile(Settings):
+    """A file that training read. The model keeps where it was and its checksum, and none of its text."""
+
+    path: str
+    sha256: str
+
+
 class FineTuning(Settings):
     """What a fine-tuned model does. Its head is stored under the name `task`."""
 
@@ -39,3 +46,4 @@ class Checkpoint:
     heads: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # by task name
     tasks: tuple[TaskRecord, ...] = ()
     fine_tuning: FineTuning | None = None
+    lexicon: InputFile | None = None

@@ -56,6 +56,11 @@ def check_place(model: str | Path) -> Path | str:
     )
 
 
+def check_model_folder(folder: Path, overwrite: bool, ignore: str | None = None) -> None:
+    """Refuse a place for a model, unless it is new or empty, or holds one that `overwrite` may replace."""
+    check_output_folder(folder, overwrite=overwrite, marker=MARKER, ignore=ignore)
+
+
 def check_conversion_folder(folder: Path, overwrite: bool) -> None:
     """Many folders have a config.json, so `overwrite` replaces only one that holds nothing but a model."""
     only_a_model = folder.is_dir() and {path.name for path in folder.iterdir()} <= CONVERTED_FILES

@@ -1,45 +1,79 @@
-"""The column options of every command that reads a table."""
+"""The options of every command that reads a table: one for each field of `Columns`."""
 
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
-_PANEL = "Columns: a name or a number from 1, needed only if the file is ambiguous"
+_PANEL = "Reading the file: needed only where it is ambiguous. A COLUMN is a name, or a number from 1"
 
-TextColumn = Annotated[
-    str | None,
-    typer.Option("--text", metavar="COLUMN", help="The text, tokens or question.", rich_help_panel=_PANEL),
-]
-TextPairColumn = Annotated[
-    str | None,
-    typer.Option(
-        "--text-pair", metavar="COLUMN", help="The second text, or the passage.", rich_help_panel=_PANEL
-    ),
-]
-LabelColumn = Annotated[
-    str | None,
-    typer.Option(
+
+def _option(kind: Any, flag: str, metavar: str, about: str) -> Any:
+    return Annotated[kind | None, typer.Option(flag, metavar=metavar, help=about, rich_help_panel=_PANEL)]
+
+
+_OF_ANY_TABLE = {
+    "text": _option(str, "--text", "COLUMN", "The text, tokens or question."),
+    "text_pair": _option(str, "--text-pair", "COLUMN", "The second text, or the passage."),
+    "label": _option(
+        str,
         "--label",
-        metavar="COLUMN",
-        help="The label, score, tags or answer. With a column of 0 and 1 for each class: A,B,C or 3-8.",
-        rich_help_panel=_PANEL,
+        "COLUMN",
+        "The label, score, tags or answer. With a column of 0 and 1 for each class: A,B,C or 3-8.",
     ),
-]
-LabelSeparator = Annotated[
-    str | None,
-    typer.Option(
+    "sheet": _option(str, "--sheet", "NAME", "The sheet of a workbook, by name or by number from 1."),
+    "encoding": _option(str, "--encoding", "NAME", "The file's encoding, such as gb18030 or shift_jis."),
+}
+_OF_LABELS = {
+    "label_separator": _option(
+        str,
         "--label-separator",
-        metavar="MARK",
-        help="What stands between several labels in one cell, or for choice between the options.",
-        rich_help_panel=_PANEL,
+        "MARK",
+        "What stands between several labels in one cell, or for choice between the options.",
     ),
-]
-SkipLabels = Annotated[
-    list[str] | None,
-    typer.Option(
+    "skip_labels": _option(
+        list[str],
         "--skip-label",
-        metavar="LABEL",
-        help="Leave out the rows with this label or score, which may be empty. Can be repeated.",
-        rich_help_panel=_PANEL,
+        "LABEL",
+        "Leave out the rows with this label or score, which may be empty. Can be repeated.",
     ),
-]
+    "blank_labels": _option(
+        str,
+        "--blank-labels",
+        "skip|none",
+        "Leave out the rows whose label is blank or null, or read it as no class, entity or answer.",
+    ),
+    "offsets": _option(
+        str,
+        "--offsets",
+        "HOW",
+        "How the file's offsets count: characters or utf-16, exclusive or inclusive ends, crlf or lf.",
+    ),
+}
+
+
+def reads_table(labelled: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command these options in place of its `columns`, which it is then called with."""
+    options = _OF_ANY_TABLE | (_OF_LABELS if labelled else {})
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def with_columns(**given: Any) -> None:
+            from xlnet_ernie.data.columns import Columns
+
+            chosen = {name: value for name in options if (value := given.pop(name)) is not None}
+            fields = {name: tuple(x) if isinstance(x, list) else x for name, x in chosen.items()}
+            command(**given, columns=Columns(**fields))
+
+        own = [x for x in inspect.signature(command).parameters.values() if x.name != "columns"]
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in options.items()
+        ]
+        vars(with_columns)["__signature__"] = inspect.Signature([*own, *added])
+        with_columns.__annotations__ = {x.name: x.annotation for x in [*own, *added]}
+        return with_columns
+
+    return decorate

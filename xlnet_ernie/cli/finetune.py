@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from xlnet_ernie.cli.columns import LabelColumn, LabelSeparator, SkipLabels, TextColumn, TextPairColumn
+from xlnet_ernie.cli.columns import reads_table
 from xlnet_ernie.cli.devices import (
     ACCUMULATE,
     CHECKPOINT_EVERY,
@@ -22,9 +22,13 @@ from xlnet_ernie.cli.options import Json, Labelled, Limit, Out, Overwrite, exist
 from xlnet_ernie.cli.output import print_metrics
 from xlnet_ernie.errors import UserError
 
+if TYPE_CHECKING:
+    from xlnet_ernie.data.columns import Columns
+
 LARGEST_READ_TWICE = 5_000_000  # bytes
 
 
+@reads_table()
 def finetune(
     train: Labelled,
     task: Annotated[
@@ -58,11 +62,6 @@ def finetune(
     ] = None,
     limit: Limit = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N")] = 0,
-    text: TextColumn = None,
-    text_pair: TextPairColumn = None,
-    label: LabelColumn = None,
-    label_separator: LabelSeparator = None,
-    skip_labels: SkipLabels = None,
     accumulate: Annotated[int, ACCUMULATE] = 1,
     precision: Precision = None,
     xla: Xla = None,
@@ -72,10 +71,11 @@ def finetune(
     keep_checkpoints: Annotated[int, KEEP_CHECKPOINTS] = 2,
     overwrite: Overwrite = False,
     as_json: Json = False,
+    *,
+    columns: "Columns",
 ) -> None:
     """Fine-tune a model on labelled text, and keep its best epoch. The same command again resumes."""
     from xlnet_ernie.checkpoints.source import check_source
-    from xlnet_ernie.data.examples import Columns
     from xlnet_ernie.data.readers import reader_of
     from xlnet_ernie.training.run_folder import check_finetuning_folder
 
@@ -83,7 +83,6 @@ def finetune(
         raise UserError(f"the learning rate must be positive, not {learning_rate}")
     if not 0 < layer_decay <= 1:
         raise UserError(f"the layer decay must be above 0 and at most 1, not {layer_decay}")
-    columns = Columns(text, text_pair, label, label_separator, tuple(skip_labels or ()))
     read = None if _reads_for_itself(task) else reader_of(task)
     check_source(start_from)
     check_finetuning_folder(out, overwrite)

@@ -5,13 +5,16 @@ import logging
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from xlnet_ernie.cli.columns import LabelColumn, LabelSeparator, SkipLabels, TextColumn, TextPairColumn
+from xlnet_ernie.cli.columns import reads_table
 from xlnet_ernie.cli.options import Json
 from xlnet_ernie.errors import UserError
+
+if TYPE_CHECKING:
+    from xlnet_ernie.data.columns import Columns
 
 log = logging.getLogger(__name__)
 
@@ -19,22 +22,19 @@ EXAMPLES_SHOWN = 5
 LABELS_SHOWN = 30
 
 
+@reads_table()
 def inspect(
     file: Annotated[Path, typer.Argument(help="A file or folder, as `finetune` takes it.")],
     task: Annotated[str, typer.Option(help="classify, regress, tag, qa, choice or rank.")],
-    text: TextColumn = None,
-    text_pair: TextPairColumn = None,
-    label: LabelColumn = None,
-    label_separator: LabelSeparator = None,
-    skip_labels: SkipLabels = None,
     as_json: Json = False,
+    *,
+    columns: "Columns",
 ) -> None:
     """Show how a file will be read: its columns, labels and first rows."""
-    from xlnet_ernie.data.columns import Columns, NoLabelsError
+    from xlnet_ernie.data.columns import NoLabelsError
     from xlnet_ernie.data.readers import reader_of
 
     read = reader_of(task)
-    columns = Columns(text, text_pair, label, label_separator, tuple(skip_labels or ()))
     try:
         found = read(file, columns)
         counts = Counter(name for row in found.rows for name in _labels_of(task, row))

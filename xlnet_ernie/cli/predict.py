@@ -2,14 +2,18 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from xlnet_ernie.cli.columns import LabelColumn, TextColumn, TextPairColumn
+from xlnet_ernie.cli.columns import reads_table
 from xlnet_ernie.cli.options import MaxLength, MaxWindows, Model, existing
 
+if TYPE_CHECKING:
+    from xlnet_ernie.data.columns import Columns
 
+
+@reads_table(labelled=False)
 def predict(
     model: Model,
     file: Annotated[
@@ -19,20 +23,19 @@ def predict(
             help="A file to read. Without one, standard input: a text or a JSON object on each line.",
         ),
     ] = None,
-    text: TextColumn = None,
-    text_pair: TextPairColumn = None,
-    label: LabelColumn = None,
     max_length: MaxLength = None,
     max_windows: MaxWindows = None,
+    *,
+    columns: "Columns",
 ) -> None:
     """Print one JSON line for each row. A model that is not fine-tuned gives embeddings."""
     from xlnet_ernie.checkpoints.source import check_source
 
     check_source(model)
 
-    from xlnet_ernie.client.batches import batches, columns
+    from xlnet_ernie.client.batches import batches
+    from xlnet_ernie.client.batches import columns as by_input
     from xlnet_ernie.client.rows import json_rows
-    from xlnet_ernie.data.examples import Columns
     from xlnet_ernie.data.lines import read_input_lines
     from xlnet_ernie.tasks.finetuning.catalog import load_model
     from xlnet_ernie.tasks.finetuning.task import ROWS_PER_CALL, answer_rows
@@ -42,9 +45,11 @@ def predict(
     if file is None or file == Path("-"):
         lines = read_input_lines(sys.stdin.buffer, signature.inputs, signature.lists)
         size = 1 if sys.stdin.isatty() else ROWS_PER_CALL  # someone typing wants each answer at once
-        answers = ((rows, loaded.answer("serving_default", **columns(rows))) for rows in batches(lines, size))
+        answers = (
+            (rows, loaded.answer("serving_default", **by_input(rows))) for rows in batches(lines, size)
+        )
     else:
-        table = loaded.read(file, Columns(text, text_pair, label), labelled=False)
+        table = loaded.read(file, columns, labelled=False)
         parts = (table[start : start + ROWS_PER_CALL] for start in range(0, len(table), ROWS_PER_CALL))
         answers = (pair for pair in zip(parts, answer_rows(loaded, table, "Predicting"), strict=True))
     count = cut = 0

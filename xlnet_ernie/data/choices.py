@@ -58,7 +58,13 @@ def open_choices(
     path: str | Path, columns: Columns, *, labelled: bool = True, limit: int | None = None
 ) -> Reading[Choice]:
     columns.refuse(path, "choice", "skip_labels")
-    table = read_table(Path(path), names=columns.names, reshape=_flat_questions)
+    table = read_table(
+        Path(path),
+        names=columns.names,
+        sheet=columns.sheet,
+        encoding=columns.encoding,
+        reshape=_flat_questions,
+    )
     passage, question, found, answer = _find_columns(Fields(table, columns), columns.label_separator)
     options = [found.of(row) for row in table.rows]  # a limit must not change what an answer means
     labels: Sequence[int | None] = [None] * len(options)

@@ -8,7 +8,7 @@ from pathlib import Path
 from xlnet_ernie.data.tables import Table
 from xlnet_ernie.data.tables.column import Column
 from xlnet_ernie.data.tables.names import normal
-from xlnet_ernie.errors import FileError, suggest
+from xlnet_ernie.errors import FileError, UserError, suggest
 
 
 class NoLabelsError(FileError):
@@ -24,6 +24,14 @@ class Columns:
     label: str | None = None
     label_separator: str | None = None  # between the labels in one cell
     skip_labels: tuple[str, ...] = ()  # rows with one of these are left out
+    blank_labels: str | None = None  # "skip" or "none": what a blank or null label means
+    offsets: str | None = None  # how the file's offsets count: words, with commas between them
+    sheet: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.blank_labels not in (None, "skip", "none"):
+            raise UserError(f"--blank-labels takes skip or none, not {self.blank_labels!r}")
 
     @property
     def names(self) -> list[str]:
@@ -35,7 +43,7 @@ class Columns:
         """A flag that a reader would ignore is an error."""
         for field in fields:
             if getattr(self, field):
-                flag = field.replace("_", "-").removesuffix("s")
+                flag = {"skip_labels": "skip-label"}.get(field, field.replace("_", "-"))
                 raise FileError(path, f"--{flag} does not apply to {task}")
 
 

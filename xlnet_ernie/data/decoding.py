@@ -95,7 +95,11 @@ class TextFile:
 
 @contextmanager
 def open_text(
-    path: Path, *, lenient: bool = False, on_bytes: Callable[[int], None] | None = None
+    path: Path,
+    *,
+    encoding: str | None = None,
+    lenient: bool = False,
+    on_bytes: Callable[[int], None] | None = None,
 ) -> Iterator[TextFile]:
     """Open plain or compressed text. With `lenient`, undecodable bytes are a warning and not an error."""
     with _open(path) as (disk, stream):

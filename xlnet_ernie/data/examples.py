@@ -97,7 +97,14 @@ def table_of_texts(
     has_columns = labelled or bool(pair) or any((columns.text, columns.text_pair, columns.label))
     prefixed = partial(read_prefixed, labelled=labelled, asked=str(columns.label) == "1", known=known)
     options: dict[str, Any] = {"labelled": labelled, "has_columns": has_columns, "names": columns.names}
-    table = read_table(Path(path), values=known, own_format=prefixed, **options)
+    table = read_table(
+        Path(path),
+        values=known,
+        own_format=prefixed,
+        sheet=columns.sheet,
+        encoding=columns.encoding,
+        **options,
+    )
     return replace(table, names=("source", "label", "mark", "sentence")) if _is_cola(table) else table
 
 

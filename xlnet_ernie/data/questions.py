@@ -49,7 +49,13 @@ def open_questions(
     path: str | Path, columns: Columns, *, labelled: bool = True, limit: int | None = None
 ) -> Reading[Question]:
     columns.refuse(path, "qa", "skip_labels", "label_separator")
-    table = read_table(Path(path), names=columns.names, reshape=_flat_questions)
+    table = read_table(
+        Path(path),
+        names=columns.names,
+        sheet=columns.sheet,
+        encoding=columns.encoding,
+        reshape=_flat_questions,
+    )
     question, context, answer, start, impossible = _find_columns(table, columns)
     if not labelled:
         answer = start = None

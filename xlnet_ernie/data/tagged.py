@@ -55,6 +55,8 @@ def open_tagged(
         Path(path),
         has_columns=labelled or bool(columns.text or columns.label),
         names=columns.names,
+        sheet=columns.sheet,
+        encoding=columns.encoding,
         values=AnyTag(),
         reshape=flat_sentences,
         own_format=lambda file: read_slashed(file) or conll.read_conll(file),

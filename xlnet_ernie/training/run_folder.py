@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
-from xlnet_ernie.checkpoints.source import MARKER
+from xlnet_ernie.checkpoints.source import MARKER, check_model_folder
 from xlnet_ernie.checkpoints.store import Store, differences, other_run
 from xlnet_ernie.config import Settings, check_version
 from xlnet_ernie.data.stored import read_json
@@ -43,7 +43,7 @@ def check_finetuning_folder(folder: Path, overwrite: bool) -> None:
     if (folder / RUN_FILE).exists():
         raise FileError(folder, "holds a pre-training run. Choose another folder.")
     if is_chief() and not Store(folder / UNFINISHED).steps:
-        check_output_folder(folder, overwrite=overwrite, marker=MARKER, ignore=UNFINISHED)
+        check_model_folder(folder, overwrite, ignore=UNFINISHED)
 
 
 class RunFolder:

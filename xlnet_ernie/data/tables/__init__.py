@@ -23,6 +23,8 @@ def read_table(
     has_columns: bool = True,
     names: Collection[str] = (),
     values: Container[str] = (),
+    sheet: str | None = None,
+    encoding: str | None = None,
     reshape: Reshape | None = None,
     own_format: Callable[[TextFile], Table | None] | None = None,
 ) -> Table:
@@ -33,11 +35,13 @@ def read_table(
     of text, which gives None for any other.
     """
     if path.is_dir():
-        table = read_json_folder(path, reshape) if reshape else read_folder(path, labelled)
+        table = (
+            read_json_folder(path, reshape, encoding) if reshape else read_folder(path, labelled, encoding)
+        )
     elif is_workbook(path):
         table = read_workbook(path)
     else:
-        with open_text(path) as file:
+        with open_text(path, encoding=encoding) as file:
             check_not_python(file)
             if looks_like_json(file.head):
                 table = read_json_table(file, reshape)

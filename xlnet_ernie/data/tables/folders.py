@@ -20,7 +20,7 @@ UNLABELLED = {"unsup", "unlabeled", "unlabelled"}
 TABLE_SUFFIXES = {".tsv", ".csv", ".json", ".jsonl", ".xlsx"}
 
 
-def read_folder(folder: Path, labelled: bool) -> Table:
+def read_folder(folder: Path, labelled: bool, encoding: str | None = None) -> Table:
     """Classes take turns, so that the first rows hold some of each."""
     classes: dict[str, list[Path]] = {}
     for file in without_binaries(list(walk(folder))):
@@ -38,7 +38,7 @@ def read_folder(folder: Path, labelled: bool) -> Table:
     return Table(folder, "a folder per class", rows, ("text", "label"))
 
 
-def read_json_folder(folder: Path, reshape: Reshape) -> Table:
+def read_json_folder(folder: Path, reshape: Reshape, encoding: str | None = None) -> Table:
     """The rows of every file, as RACE keeps them: a file per passage."""
     files = without_binaries(list(walk(folder)))
     tops = dict.fromkeys(file.relative_to(folder).parts[0] for file in files)

@@ -21,6 +21,12 @@ class Row(NamedTuple):
     file: Path | None = None  # in a folder, where each row is a file
     absent: tuple[int, ...] = ()  # in JSON, the columns that only other rows have
     values: Sequence[Any] = ()  # in JSON, the cells as they were
+    place: int = 0  # its `number`, where that is not its line
+
+    @property
+    def number(self) -> int:
+        """The row's number as a spreadsheet or an editor shows it."""
+        return self.place or self.line
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
