@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +46,7 @@ class Table:
     names: tuple[str, ...] | None = None
     nested: frozenset[int] = frozenset()  # columns whose cells are lists, kept as JSON text
     by_line: bool = True  # otherwise, rows have no lines of their own and `Row.line` counts rows
+    left_out: dict[str, int] = field(default_factory=dict)  # rows that are not gold, counted by reason
 
     def describe(self, column: int) -> str:
         """A column as a message names it."""
