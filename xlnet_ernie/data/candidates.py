@@ -75,7 +75,7 @@ def _spread(table: Table, query: int, grades: dict[int, str], marks: int | None)
             if not isinstance(given, list) or len(given) != len(found):
                 raise table.error(row, f"{table.describe(marks)} must list a grade for each candidate")
             found = [(text, cell_text(grade)) for (text, _), grade in zip(found, given, strict=True)]
-        rows += [Row(row.line, [table.text(row, query), *pair], row.file) for pair in found]
+        rows += [Row(row.line, [table.text(row, query), *pair], row.file, place=row.place) for pair in found]
         bare += [row] * (not found)
     if not rows:
         raise table.error(bare[0], "has no candidates, and nor has any other row")

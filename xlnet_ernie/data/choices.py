@@ -41,6 +41,7 @@ class Choice:
     choices: tuple[str, ...]  # two or more, none of them empty
     label: int | None  # the right one, from 0
     line: int | None = field(default=None, compare=False)  # or its place in the order, inside nested JSON
+    row: int = field(default=0, compare=False)  # its number, as a spreadsheet or an editor shows it
 
 
 def read_choices(
@@ -74,7 +75,9 @@ def open_choices(
             raise NoLabelsError(table.path, "has no answers. If it does, name their column with --label.")
         notes["answers"], labels = _right_options(table, answer, options, found)
     choices = [
-        Choice(_text(table, row, passage, question), tuple(o.text for o in listed), label, row.line)
+        Choice(
+            _text(table, row, passage, question), tuple(o.text for o in listed), label, row.line, row.number
+        )
         for row, listed, label in zip(first(table.rows, limit), options, labels, strict=False)
     ]
     table.warn([row for row, c in zip(table.rows, choices, strict=False) if not c.text], "the text is empty")

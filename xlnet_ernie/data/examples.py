@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ class Example:
     text_pair: str | None
     label: str | tuple[str, ...] | None  # in a multi-label file, a tuple in every row
     line: int  # where its row starts, from 1; in a folder, its place in the order
+    row: int = field(default=0, compare=False)  # its number, as a spreadsheet or an editor shows it
 
 
 def read_examples(
@@ -85,7 +86,7 @@ def open_examples(
     else:
         labels = _single_labels(table, rows, label, known_labels)
     examples = [
-        Example(*texts, name, row.line)
+        Example(*texts, name, row.line, row.number)
         for row, texts, name in zip(rows, texts_of(table, rows, text, text_pair), labels, strict=True)
     ]
     return Reading(examples, table, roles)

@@ -26,6 +26,7 @@ class Scored:
     text_pair: str | None
     label: float | None
     line: int | None = field(default=None, compare=False)
+    row: int = field(default=0, compare=False)  # its number, as a spreadsheet or an editor shows it
 
 
 def read_scored(
@@ -87,7 +88,7 @@ def _reading(
     rows = first(table.rows, limit)
     scores = [None] * len(rows) if label is None else _scores(table, rows, label)
     scored = [
-        Scored(*texts, score, row.line)
+        Scored(*texts, score, row.line, row.number)
         for row, texts, score in zip(rows, texts_of(table, rows, text, text_pair), scores, strict=True)
     ]
     return Reading(scored, table, {"text": [text], "text_pair": [text_pair], "label": [label]})
