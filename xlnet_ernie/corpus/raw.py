@@ -19,7 +19,14 @@ _MOST_BLOCKS = 64
 class RawFiles:
     """The text files that `sources` name, and a lexicon. Making one checks that there is some text."""
 
-    def __init__(self, sources: Sequence[Source] | Source, lexicon: Source | None = None) -> None:
+    def __init__(
+        self,
+        sources: Sequence[Source] | Source,
+        lexicon: Source | None = None,
+        text: str | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        self.text, self.encoding = text, encoding
         listed = [sources] if isinstance(sources, str | os.PathLike) else sources
         names = [os.fspath(source) for source in listed]
         self.name = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
@@ -49,6 +56,13 @@ class RawFiles:
             raise UserError(f"{self.name}: holds no text, apart from a lexicon or earlier results")
         if not any(next(read_documents(path), None) for path in self.files):
             raise UserError(f"{self.name}: holds no text")
+
+    @cached_property
+    def checksums(self) -> dict[str, str]:
+        """By each file's path below the folder that holds them all."""
+        top = os.path.commonpath([path.parent for path in self.files])
+        found = {path.relative_to(top).as_posix(): _file_fingerprint(path) for path in self.files}
+        return found | ({"the lexicon": self.lexicon_fingerprint} if self.lexicon_fingerprint else {})
 
     @cached_property
     def files_fingerprint(self) -> str:

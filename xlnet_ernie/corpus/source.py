@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xlnet_ernie.corpus.prepare import prepare_files
-from xlnet_ernie.corpus.prepared import PreparedCorpus, Source, is_prepared
+from xlnet_ernie.corpus.prepared import MANIFEST, PreparedCorpus, Source, is_prepared
 from xlnet_ernie.corpus.raw import RawFiles, combine
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.files import as_path
@@ -23,9 +23,17 @@ class Corpus:
     Args:
         sources: they must exist now, and are read when training first needs them.
         lexicon: a file of names and terms, one a line, to be treated as knowledge spans.
+        text: the column of texts in a table, by name or by number from 1, where that is ambiguous.
+        encoding: that of the files and the lexicon. If None, it is detected for each.
     """
 
-    def __init__(self, *sources: Source, lexicon: Source | None = None) -> None:
+    def __init__(
+        self,
+        *sources: Source,
+        lexicon: Source | None = None,
+        text: str | None = None,
+        encoding: str | None = None,
+    ) -> None:
         for source in sources:
             if not isinstance(source, str | os.PathLike):
                 raise UserError(
@@ -40,7 +48,7 @@ class Corpus:
                     sources[0], "is prepared already. Give the lexicon when preparing the raw files."
                 )
         else:
-            self._content = RawFiles(sources, lexicon)
+            self._content = RawFiles(sources, lexicon, text, encoding)
 
     @property
     def is_prepared(self) -> bool:
@@ -52,6 +60,12 @@ class Corpus:
         if isinstance(self._content, PreparedCorpus):
             return self._content.fingerprint
         return combine([self._content.files_fingerprint, self._content.lexicon_fingerprint or ""])
+
+    def checksums(self) -> dict[str, str]:
+        """The digest of each file and of the lexicon, by a short name, to tell later which has changed."""
+        if isinstance(self._content, PreparedCorpus):
+            return {MANIFEST: self._content.fingerprint}
+        return self._content.checksums
 
     def prepared(
         self,

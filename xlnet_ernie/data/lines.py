@@ -17,7 +17,7 @@ _OBJECT = re.compile(r'\s*\{\s*("(\\.|[^"\\])*"\s*:|\}\s*$)')
 
 
 def read_input_lines(
-    stream: BinaryIO, names: Sequence[str], lists: Collection[str] = ()
+    stream: BinaryIO, names: Sequence[str], lists: Collection[str] = (), encoding: str | None = None
 ) -> Iterator[dict[str, Any]]:
     """A row for each line as it arrives, blank lines included, with exactly the keys in `names`.
 
