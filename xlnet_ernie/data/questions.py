@@ -32,6 +32,7 @@ class Question:
     context: str
     answers: tuple[Answer, ...]  # none if it is unanswerable, or was read without labels
     line: int | None = field(default=None, compare=False)  # or its place in the order, inside nested JSON
+    row: int = field(default=0, compare=False)  # its number in the file, or in the order if it shares a line
 
 
 def read_questions(
@@ -51,6 +52,7 @@ def open_questions(
     columns.refuse(path, "qa", "skip_labels", "label_separator")
     table = read_table(
         Path(path),
+        labelled=labelled,
         names=columns.names,
         sheet=columns.sheet,
         encoding=columns.encoding,
@@ -65,7 +67,8 @@ def open_questions(
     repaired: list[Row] = []
     lost: list[Row] = []
     rows = first(table.rows, limit)
-    for row in rows:
+    apart = len({row.number for row in table.rows}) == len(table.rows)
+    for place, row in enumerate(rows, 1):
         passage, answers = table.verbatim(row, context), []
         unanswerable = impossible is not None and row.cell(impossible).lower() in ("true", "1", "yes")
         for text, given in (
@@ -76,7 +79,8 @@ def open_questions(
                 lost.append(row)
             elif given is not None and found.start != given:
                 repaired.append(row)
-        questions.append(Question(table.text(row, question), passage, tuple(answers), row.line))
+        number = row.number if apart else place
+        questions.append(Question(table.text(row, question), passage, tuple(answers), row.line, number))
     table.warn([r for r in rows if not (r.cell(question) and r.cell(context))], "a text is empty")
     table.warn(repaired, "an answer's offset is wrong, and was moved to the nearest match", "answers")
     table.warn(lost, "an answer is nowhere in its context, so it can be scored but not learned", "answers")

@@ -53,6 +53,7 @@ def open_tagged(
     columns.refuse(path, "tag", "text_pair", "skip_labels", "label_separator")
     table = read_table(
         Path(path),
+        labelled=labelled,
         has_columns=labelled or bool(columns.text or columns.label),
         names=columns.names,
         sheet=columns.sheet,
@@ -68,7 +69,8 @@ def open_tagged(
     spellings = settle_spellings(table, written, known_labels)
     left_out: list[Row] = []
     rows = [
-        Tagged(sentence.text, _flat(sentence, spellings, left_out), sentence.row.line) for sentence in found
+        Tagged(sentence.text, _flat(sentence, spellings, left_out), sentence.row.line, sentence.row.number)
+        for sentence in found
     ]
     table.warn(left_out, "an entity is blank or overlaps a longer one, and is left out", "entities")
     return Reading(rows, table, roles, {"scheme": scheme} if labelled else {})

@@ -32,6 +32,7 @@ class Tagged:
     text: str
     entities: tuple[Entity, ...]  # in order, and none overlapping
     line: int | None = field(default=None, compare=False)
+    row: int = field(default=0, compare=False)  # its number in the file; in CoNLL, its first line
 
 
 class Token(NamedTuple):
