@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.files import atomic_folder, check_output_folder, write_atomically
+from xlnet_ernie.files import as_path, atomic_folder, check_output_folder, write_atomically
 
 
 def contents(root):
@@ -18,6 +18,21 @@ def result(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/model.json").write_text("old")
     return tmp_path / "out"
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+@pytest.mark.parametrize(
+    "url",
+    ["gs://b.invalid/run", "S3://b.invalid", "hdfs:///run", "gs://", "zip::s3a://b.invalid/a", "file:///a"],
+)
+def test_a_url_is_not_a_path(url, kind):
+    with pytest.raises(FileError, match="is a URL"):
+        as_path(kind(url))
+
+
+@pytest.mark.parametrize("path", ["run-10:30", "runs/gs:/a", "/gs:/a", "a:b/c", "-"])
+def test_a_colon_alone_makes_no_url(path):
+    assert as_path(path) == Path(path)
 
 
 def test_checking_a_new_or_empty_folder_creates_nothing(tmp_path):

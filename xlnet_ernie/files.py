@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -12,10 +13,16 @@ from xlnet_ernie.errors import FileError
 
 PARTIAL = ".partial-"
 LOCK = ".lock"
+_URL = re.compile(r"\s*[a-z][\w+.:-]*:(/|$)", re.ASCII | re.IGNORECASE)  # a `Path` has made one slash of two
 
 
 def as_path(path: str | os.PathLike[str]) -> Path:
-    """A user's path, with `~` expanded. A shell leaves it alone in `--out=~/model`."""
+    """A user's path, with `~` expanded: a shell leaves it alone in `--out=~/model`. A URL is refused."""
+    if _URL.match(text := os.fspath(path)):
+        raise FileError(
+            text if "://" in text else text.replace(":/", "://", 1),
+            "is a URL, and only local paths work. Mount the storage, or use a local copy.",
+        )
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on an unknown user)
 
 

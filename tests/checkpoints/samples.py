@@ -47,6 +47,7 @@ def as_bits(weights):
 def assert_same_model(found, expected):
     assert found.config == expected.config
     assert (found.tasks, found.fine_tuning) == (expected.tasks, expected.fine_tuning)
+    assert found.lexicon == expected.lexicon
     assert found.tokenizer.fingerprint == expected.tokenizer.fingerprint
     assert as_bits(found.backbone) == as_bits(expected.backbone)
     assert found.heads.keys() == expected.heads.keys()

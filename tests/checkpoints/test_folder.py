@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.checkpoints.samples import assert_same_model, edit_json, random_checkpoint
-from xlnet_ernie.checkpoints.checkpoint import TaskRecord
+from xlnet_ernie.checkpoints.checkpoint import InputFile, TaskRecord
 from xlnet_ernie.checkpoints.folder import MARKER, WEIGHTS, save_model, write_model
 from xlnet_ernie.checkpoints.loading import load_checkpoint, load_model_tokenizer
 from xlnet_ernie.checkpoints.record import RECORD_FILE
@@ -16,6 +16,7 @@ def model():
     model = random_checkpoint("xlnet", ["classify", "permutation_lm"], task_types=3)
     task = TaskRecord(name="mine/v1.2", task_id=2, options={"rate": 0.5})
     own = {"out.kernel": np.arange(6, dtype="float32").reshape(2, 3).T}  # not in row order
+    model = replace(model, lexicon=InputFile(path="../名字.txt", sha256="0" * 64))
     return replace(model, tasks=(*model.tasks, task), heads={**model.heads, task.name: own})
 
 
@@ -71,8 +72,8 @@ def test_a_model_is_saved_where_a_shell_would_put_it(model, tmp_path, monkeypatc
 
 
 def test_a_newer_format_is_refused_whatever_it_holds(folder):
-    edit_json(folder / MARKER, format_version=2, novelty=True)
-    with pytest.raises(FileError, match=r"xlnet_ernie\.json: has format version 2.*Upgrade"):
+    edit_json(folder / MARKER, format_version=3, novelty=True)
+    with pytest.raises(FileError, match=r"xlnet_ernie\.json: has format version 3.*Upgrade"):
         load_checkpoint(folder)
 
 

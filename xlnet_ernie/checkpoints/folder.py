@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning, TaskRecord
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning, InputFile, TaskRecord
 from xlnet_ernie.checkpoints.names import OPTIONAL, backbone_entries
 from xlnet_ernie.checkpoints.record import RECORD_FILE, FineTuningRecord
 from xlnet_ernie.checkpoints.source import MARKER
@@ -18,7 +18,7 @@ from xlnet_ernie.text.tokenizer import Tokenizer
 from xlnet_ernie.text.unigram import MODEL_FILE
 from xlnet_ernie.text.wordpiece import VOCABULARY_FILE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS = "weights.safetensors"  # tensors are named backbone/NAME and heads/TASK/NAME
 
 
@@ -27,6 +27,7 @@ class _Contents(Settings):
     encoder: EncoderConfig
     tasks: tuple[TaskRecord, ...] = ()
     fine_tuning: FineTuning | None = None
+    lexicon: InputFile | None = None
 
 
 def save_model(checkpoint: Checkpoint, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -64,7 +65,9 @@ def read_model(folder: Path) -> Checkpoint:
     if contents.fine_tuning and contents.fine_tuning.task not in heads:
         raise FileError(path, f"has no {contents.fine_tuning.task} head, which {MARKER} calls for")
     tokenizer = read_tokenizer(folder, contents.encoder)
-    return Checkpoint(contents.encoder, tokenizer, backbone, heads, contents.tasks, contents.fine_tuning)
+    return Checkpoint(
+        contents.encoder, tokenizer, backbone, heads, contents.tasks, contents.fine_tuning, contents.lexicon
+    )
 
 
 def read_tokenizer(folder: Path, config: EncoderConfig) -> Tokenizer:
@@ -88,6 +91,7 @@ def _write_files(checkpoint: Checkpoint, folder: Path) -> None:
         encoder=checkpoint.config,
         tasks=checkpoint.tasks,
         fine_tuning=checkpoint.fine_tuning,
+        lexicon=checkpoint.lexicon,
     )
     write_tensors(folder / WEIGHTS, tensors)
     checkpoint.tokenizer.save(folder)
