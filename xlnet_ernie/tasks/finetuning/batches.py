@@ -1,5 +1,7 @@
 """Which rows make up each batch."""
 
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 
@@ -30,6 +32,12 @@ def batches_of(
     pools = rows.shuffle(count, seed).batch(BATCHES_PER_POOL * batch_size)
     shuffled = pools.flat_map(sorted_batches).shuffle(batches, seed)
     return shuffled.apply(tf.data.experimental.assert_cardinality(batches))
+
+
+def with_order(dataset: tf.data.Dataset, in_order: Callable[[], tf.data.Dataset]) -> tf.data.Dataset:
+    """A shuffled dataset, which now knows how to give its rows unshuffled: `predict` asks for that."""
+    dataset.in_order = in_order
+    return dataset
 
 
 def _quantiles(lengths: np.ndarray, targets: np.ndarray, least: int, seed: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from xlnet_ernie.errors import UserError
 from xlnet_ernie.layers.basic import Tensor
 from xlnet_ernie.models.backbone import Backbone
 from xlnet_ernie.models.heads import ClassHead
-from xlnet_ernie.tasks.finetuning.batches import batches_of
+from xlnet_ernie.tasks.finetuning.batches import batches_of, with_order
 from xlnet_ernie.tasks.finetuning.encoder import Row
 from xlnet_ernie.tasks.finetuning.features import by_length, padded
 from xlnet_ernie.tasks.finetuning.signature import Signature
@@ -70,7 +70,7 @@ class SentenceModel(TaskModel):
         """Batches for `fit`, `evaluate` and `predict`.
 
         With labels, and unless `shuffle` is false, rows are shuffled and batched with others of like length.
-        So for predictions in the order of the rows, leave the labels out.
+        `predict` still answers in the order of the rows.
         """
         return self._dataset(self._named(texts, text_pairs), labels, batch_size, shuffle, seed)
 
@@ -131,11 +131,14 @@ class SentenceModel(TaskModel):
             raise UserError(f"there are {count:,} texts and {len(labels):,} labels")
         batch, lengths, truncated = self._prepare(tensors)
         self.report_truncation(int(np.sum(truncated)), count)
-        if not labels:  # With no rows at all, `batches_of` refuses before a regressor could adapt to none.
-            return batches_of(lengths, batch_size, bool(shuffle), seed).map(batch).prefetch(2)
-        targets = tf.constant(self._targets(labels, tensors))
-        batches = batches_of(lengths, batch_size, shuffle is None or shuffle, seed, targets.numpy())
-        return batches.map(lambda rows: (batch(rows), tf.gather(targets, rows))).prefetch(2)
+        rows_in_order = batches_of(lengths, batch_size, False, seed)  # refuses before a regressor adapts to none
+        if labels is None:
+            dataset = batches_of(lengths, batch_size, bool(shuffle), seed).map(batch)
+        else:
+            targets = tf.constant(self._targets(labels, tensors))
+            batches = batches_of(lengths, batch_size, shuffle is None or shuffle, seed, targets.numpy())
+            dataset = batches.map(lambda rows: (batch(rows), tf.gather(targets, rows)))
+        return with_order(dataset.prefetch(2), lambda: rows_in_order.map(batch))
 
 
 def shown(row: Row) -> str:

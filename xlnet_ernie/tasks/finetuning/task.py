@@ -64,6 +64,10 @@ class TaskModel(TextEncoder, FittedModel):
         if self.is_chief:
             super().save_pretrained(folder, overwrite=overwrite)
 
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """As Keras's. What `dataset` made is answered in the order of its rows, even if it shuffles them."""
+        return super().predict(x.in_order() if hasattr(x, "in_order") else x, *args, **kwargs)
+
     def settings(self) -> dict[str, Any]:
         """The fields of `FineTuning` that this task sets, besides its name and its windows."""
         return {}
