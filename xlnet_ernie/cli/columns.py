@@ -24,6 +24,7 @@ _OF_ANY_TABLE = {
         "The label, score, tags or answer. With a column of 0 and 1 for each class: A,B,C or 3-8.",
     ),
     "sheet": _option(str, "--sheet", "NAME", "The sheet of a workbook, by name or by number from 1."),
+    "header": _option(str, "--header", "ROW|none", "The number of the row that names the columns."),
     "encoding": _option(str, "--encoding", "NAME", "The file's encoding, such as gb18030 or shift_jis."),
 }
 _OF_LABELS = {

@@ -28,6 +28,7 @@ class Columns:
     offsets: str | None = None  # how the file's offsets count: words, with commas between them
     sheet: str | None = None
     encoding: str | None = None
+    header: str | None = None  # the number of the row that names the columns, or "none"
 
     def __post_init__(self) -> None:
         if self.blank_labels not in (None, "skip", "none"):

@@ -23,6 +23,7 @@ def read_table(
     has_columns: bool = True,
     names: Collection[str] = (),
     values: Container[str] = (),
+    header: str | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
     reshape: Reshape | None = None,
