@@ -4,6 +4,8 @@ from importlib import import_module
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from xlnet_ernie.files import as_path
+
 if TYPE_CHECKING:
     from xlnet_ernie import layers, tasks
     from xlnet_ernie.config import EncoderConfig
@@ -71,6 +73,7 @@ _HOMES = {
 
 def load_keras(path: str | PathLike[str], **options: Any) -> Any:
     """`keras.saving.load_model`, after importing our classes: Keras knows only those that are imported."""
+    path = as_path(path)
     for name in (*_HOMES, "layers"):
         __getattr__(name)
     return import_module("keras").saving.load_model(path, **options)

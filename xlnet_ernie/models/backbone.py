@@ -14,6 +14,7 @@ from xlnet_ernie.layers.basic import Linear, Tensor, gather_rows, normal
 from xlnet_ernie.layers.masks import causal_mask, own_position, prepend_memory
 from xlnet_ernie.layers.memory import Memory, RecurrentMemory
 from xlnet_ernie.layers.randomness import Dropout, recomputed
+from xlnet_ernie.layers.training_state import training_state, with_training_state
 from xlnet_ernie.layers.two_stream import EncoderBlock
 
 
@@ -123,11 +124,18 @@ class Backbone(keras.Model):
         return ops.tanh(self.pooler(summary))
 
     def get_config(self) -> dict[str, Any]:
-        return {"config": self.config.model_dump(), "name": self.name, "dtype": self.dtype_policy.name}
+        return {
+            "config": self.config.model_dump(),
+            "name": self.name,
+            "dtype": self.dtype_policy.name,
+            "training_state": training_state(self),
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**{**config, "config": EncoderConfig.parse(config["config"])})
+        settings = {**config, "config": EncoderConfig.parse(config["config"])}
+        state = settings.pop("training_state", None)
+        return with_training_state(cls(**settings), state)
 
     def _embed(self, given: Inputs, training: bool) -> tuple[Tensor, Tensor | None]:
         """The start of the content stream [B, Q, D], and with targets of the query stream [B, P, D]."""

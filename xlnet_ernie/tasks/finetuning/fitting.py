@@ -39,17 +39,29 @@ class FittedModel(ReplicatedModel):
         super().compile(optimizer, **{"jit_compile": False, **kwargs})
         self.backbone.recompute = recompute
         self.static_shapes = bool(self.jit_compile) or self.replicas.on_tpu
-        self._steps = None
+        self._steps, self._accumulate = None, accumulate
         if self.replicas.distributed or self.static_shapes or accumulate > 1:
             self._check_splittable()
             self._steps = SplitSteps(self, accumulate)
 
+    def get_compile_config(self) -> dict[str, Any]:
+        """With the weights that the optimizer has state for, some of which may have been frozen since."""
+        if not (config := super().get_compile_config()):
+            return config
+        config |= {"accumulate": self._accumulate, "recompute": self.backbone.recompute}
+        places = {id(weight): place for place, weight in enumerate(self.weights)}
+        optimized = getattr(self.optimizer, "_trainable_variables", ())
+        return config | {"optimized": [places[id(weight)] for weight in optimized if id(weight) in places]}
+
     def compile_from_config(self, config: dict[str, Any]) -> None:
         """Keras skips this for a model with its own `compile`, and would drop a `.keras` file's optimizer."""
         with self.replicas.strategy.scope():
-            self.compile(**keras.saving.deserialize_keras_object(config))
-        if self.optimizer is not None:
-            self.build_optimizer()
+            options, weights = keras.saving.deserialize_keras_object(config), self.weights
+            places = options.pop("optimized", None)  # the first release did not keep them
+            self.compile(**options)
+            optimized = self.trainable_variables if places is None else [weights[place] for place in places]
+            if self.optimizer is not None and optimized:
+                self.optimizer.build(optimized)
 
     def fit(
         self, x: Any = None, *args: Any, checkpoints: Checkpoints | None = None, **kwargs: Any
