@@ -61,3 +61,10 @@ def test_entities_end_at_their_count():
         {"count": 1, "labels": ["PER"], "ends": [3]},
         {"count": 0, "labels": [], "ends": []},
     ]
+
+
+def test_a_line_starts_with_its_row():
+    assert list(json_rows({"label": np.array(["a", "b"], object)}, numbers=[2, 5])) == [
+        '{"row": 2, "label": "a"}',
+        '{"row": 5, "label": "b"}',
+    ]

@@ -28,7 +28,7 @@ def predict(
     *,
     columns: "Columns",
 ) -> None:
-    """Print one JSON line for each row. A model that is not fine-tuned gives embeddings."""
+    """Print one JSON line for each row, with its number. A model that is not fine-tuned gives embeddings."""
     from xlnet_ernie.checkpoints.source import check_source
 
     check_source(model)
@@ -43,7 +43,7 @@ def predict(
     loaded = load_model(model, max_length, max_windows)
     signature = loaded.signatures()["serving_default"]
     if file is None or file == Path("-"):
-        lines = read_input_lines(sys.stdin.buffer, signature.inputs, signature.lists)
+        lines = read_input_lines(sys.stdin.buffer, signature.inputs, signature.lists, columns.encoding)
         size = 1 if sys.stdin.isatty() else ROWS_PER_CALL  # someone typing wants each answer at once
         answers = (
             (rows, loaded.answer("serving_default", **by_input(rows))) for rows in batches(lines, size)
@@ -54,6 +54,7 @@ def predict(
         answers = (pair for pair in zip(parts, answer_rows(loaded, table, "Predicting"), strict=True))
     count = cut = 0
     for rows, outputs in answers:
-        print("\n".join(json_rows(outputs, rows)), flush=True)
+        numbers = [row.get("row", line) for line, row in enumerate(rows, count + 1)]
+        print("\n".join(json_rows(outputs, rows, numbers)), flush=True)
         count, cut = count + len(rows), cut + int(sum(outputs.get("truncated", ())))
     loaded.report_truncation(cut, count)

@@ -39,7 +39,7 @@ def query(
         str | None, typer.Option(metavar="HOST", help="The name in the server's certificate, if another.")
     ] = None,
 ) -> None:
-    """Ask a running server, and print one JSON line per text."""
+    """Ask a running server, and print one JSON line per text, with its `row`."""
     from xlnet_ernie.client import Client
     from xlnet_ernie.client.batches import batches
     from xlnet_ernie.client.rows import dense_columns, json_rows
@@ -69,7 +69,8 @@ def query(
                 if not done:
                     raise
                 raise UserError(f"in the request that starts at row {done + 1:,}: {error}") from None
-            print("\n".join(json_rows(outputs, batch)), flush=True)
+            numbers = range(done + 1, done + len(batch) + 1)
+            print("\n".join(json_rows(outputs, batch, numbers)), flush=True)
             done += len(batch)
 
 

@@ -25,11 +25,14 @@ def dense_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
     return made
 
 
-def json_rows(outputs: Mapping[str, np.ndarray], inputs: Sequence[Mapping[str, Any]] = ()) -> Iterator[str]:
+def json_rows(
+    outputs: Mapping[str, np.ndarray], inputs: Sequence[Mapping[str, Any]] = (), numbers: Sequence[int] = ()
+) -> Iterator[str]:
     """One JSON object per row, without a newline, keys sorted. NaN and infinities become null.
 
     Padding is left out: `labels` and the lists beside it end at `count`, and `probabilities` with the
     `choices` in that row of `inputs`. So a line doesn't depend on the rows that shared its batch.
+    Each line starts with its `row` from `numbers`, if there are any.
     """
     arrays = {name: np.asarray(outputs[name]) for name in sorted(outputs)}
     for number, row in enumerate(split_rows({name: _without_nan(array) for name, array in arrays.items()})):
@@ -38,6 +41,8 @@ def json_rows(outputs: Mapping[str, np.ndarray], inputs: Sequence[Mapping[str, A
             row |= {name: row[name][: row["count"]] for name in lists if name not in _PER_CLASS}
         if "probabilities" in lists and inputs and "choices" in inputs[number]:
             row["probabilities"] = row["probabilities"][: len(inputs[number]["choices"])]
+        if numbers:
+            row = {"row": numbers[number]} | row
         yield json.dumps(row, ensure_ascii=False).translate(_LINE_BREAKS)
 
 

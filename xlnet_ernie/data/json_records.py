@@ -24,6 +24,10 @@ def looks_like_json(head: str) -> bool:
     return bool(_START.match(head, start) or _LIST_OF_SCALARS.match(head, start))
 
 
+def is_one_list(head: str) -> bool:
+    return head.startswith("[", _skip_space(head, 0)) and not _has_a_record_per_line(head)
+
+
 def check_not_python(file: TextFile) -> None:
     """Records written with `print` or `str` look like JSON, and would pass for comma-separated text."""
     if re.match(r"\s*(\[\s*)?\{\s*'[^'\n]*'\s*:", file.head):

@@ -6,42 +6,135 @@ from collections import Counter
 from collections.abc import Collection, Container
 from dataclasses import replace
 from itertools import pairwise
+from statistics import median
 
-from xlnet_ernie.data.tables.names import is_known, normal
+from xlnet_ernie.data.tables.names import TOKENS, is_known, normal
 from xlnet_ernie.data.tables.table import MAX_COLUMNS, Row, Table, shorten
+from xlnet_ernie.errors import FileError, UserError
 
 log = logging.getLogger(__name__)
 
 MAX_TITLE_ROWS = 20
 _MARK = re.compile(r"(?i)[01]([.,]0)?|true|false|yes|no|[x是否]?")
+_GAPS = {"na", "nan", "null", "none", "unknown"}
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]\d+)?")
 
 
-def split_header(table: Table, names: Collection[str], values: Container[str]) -> Table:
-    """Take the header off the rows. `names` are expected in a header, and `values` only below one."""
+class UnknownHeaderError(FileError):
+    """Nothing shows whether a table's first row names its columns."""
+
+
+def split_header(
+    table: Table, names: Collection[str], values: Container[str], choice: str | None, labelled: bool
+) -> Table:
+    """Take the header off the rows. `names` are expected in a header, and `values` only below one.
+
+    `choice` is the user's word: the header's row, or "none".
+    """
     rows = table.rows
     for row in rows:
         if len(row.cells) > MAX_COLUMNS and any(row.cells[MAX_COLUMNS:]):
             raise table.error(row, f"has more than the limit of {MAX_COLUMNS:,} columns")
-    if any(_lists_classes(*pair, values) for pair in pairwise(rows[: MAX_TITLE_ROWS + 2])):
-        values = ()
-    start = _named_header(rows, {normal(name) for name in names}, values)
-    has_header = start is not None
-    if start is None:
-        start = _count_titles(rows)
-        has_header = _stands_out(rows[start], rows[start + 1 :], values)
-        if has_header:
-            log.info("%s: taking line %d as the header", table.path, rows[start].line)
-        elif start and rows[start].line == rows[start - 1].line + 1 and not rows[0].cell(0).startswith("#"):
-            start = 0  # nothing sets these lines apart, so they may be rows that lack a cell
+    if choice is None:
+        start, has_header = _find_header(table, names, values, labelled)
+    else:
+        start, has_header = _chosen_header(table, str(choice).strip().lower())
     if start:
-        title = shorten(next(filter(None, rows[0].cells)))
+        title = shorten(next(filter(None, rows[0].cells), ""))
         log.warning("%s: skipping what stands above line %d (%r)", table.path, rows[start].line, title)
     header, body = (rows[start], rows[start + 1 :]) if has_header else (None, rows[start:])
-    if header:
+    if _is_one_column(rows[start:]) and not (header and normal("".join(header.cells)) in TOKENS):
+        body = _with_blank_cells(header or (None if start else Row(0, [])), body)
+    elif header:
         body = _without_repeats(table, header, body)
     table = replace(table, rows=body, names=tuple(header.cells) if header else None)
     return _of_one_width(table)
+
+
+def _chosen_header(table: Table, choice: str) -> tuple[int, bool]:
+    if choice == "none":
+        return 0, False
+    if not choice.isdecimal():
+        raise UserError(f"--header takes the number of a row or none, not {choice!r}")
+    for index, row in enumerate(table.rows):
+        if str(row.number) == choice:
+            return index, True
+    raise FileError(
+        table.path, f"has nothing in row {choice} for --header. For no header, give --header none."
+    )
+
+
+def _find_header(
+    table: Table, names: Collection[str], values: Container[str], labelled: bool
+) -> tuple[int, bool]:
+    """The first row below any titles, and whether it is a header."""
+    rows = table.rows
+    if any(_lists_classes(*pair, values) for pair in pairwise(rows[: MAX_TITLE_ROWS + 2])):
+        values = ()
+    start = _named_header(rows, {normal(name) for name in names}, values)
+    if start is not None:
+        for row in rows[:start]:
+            if row.filled >= rows[start].filled > 1 and _recurs(row, rows[start + 1 :]):
+                problem = f"looks like data, but stands above the header on line {rows[start].line}"
+                raise table.error(row, f"{problem}. Move it, or skip it with --header {rows[start].number}.")
+        return start, True
+    start = _count_titles(rows)
+    first, others = rows[start], rows[start + 1 :]
+    if _stands_out(first, others, values):
+        log.info(
+            "%s: taking line %d as the header. If it is data, give --header none.", table.path, first.line
+        )
+        return start, True
+    if not _is_data(first, others, values) and _may_have_header(table, labelled):
+        cells = shorten(", ".join(filter(None, first.cells)), 60)
+        advice = f"Give --header {first.number} if it names the columns, or --header none if it is data."
+        raise UnknownHeaderError(table.path, f"{cells!r} could be a header or a row. {advice}", first.line)
+    if start and first.line == rows[start - 1].line + 1 and not rows[0].cell(0).startswith("#"):
+        return 0, False  # nothing sets these lines apart, so they may be rows that lack a cell
+    return start, False
+
+
+def _may_have_header(table: Table, labelled: bool) -> bool:
+    """Lines of plain text have none. One column has no labels, which is then the fault to report."""
+    if not _is_one_column(table.rows):
+        return table.format != "JSON"
+    declared = {".csv", ".tsv"} & {suffix.lower() for suffix in table.path.suffixes}
+    return not labelled and (bool(declared) or table.format.startswith("workbook"))
+
+
+def _is_one_column(rows: list[Row]) -> bool:
+    column = next((n for row in rows for n, cell in enumerate(row.cells) if cell), 0)
+    return all(row.filled == bool(row.cell(column)) for row in rows)
+
+
+def _with_blank_cells(above: Row | None, rows: list[Row]) -> list[Row]:
+    """In one column, a blank row is an empty text."""
+    found = []
+    for before, row in pairwise([above, *rows]):
+        gap = row.number - before.number - 1 if before else 0
+        found += [Row(row.line - n, [""] * len(row.cells), place=row.number - n) for n in range(gap, 0, -1)]
+        found.append(row)
+    return found
+
+
+def _recurs(row: Row, others: list[Row]) -> bool:
+    """Whether one of its cells comes again in its column, as a class does and a column's name doesn't."""
+    unlike = (other for other in others if other.cells != row.cells)
+    return any(a and a == b for other in unlike for a, b in zip(row.cells, other.cells, strict=False))
+
+
+def _is_data(first: Row, others: list[Row], values: Container[str]) -> bool:
+    """Whether it holds what no header does: a label, a number, a list, a repeat, or several statements."""
+    cells = list(filter(None, first.cells))
+    if len(cells) < 2:
+        return _recurs(first, others)
+    labels = any(cell in values or all(word in values for word in cell.split()) for cell in cells)
+    typed = any(NUMBER.fullmatch(cell) or cell[0] + cell[-1] == "[]" for cell in cells)
+    letter = all(re.fullmatch("[A-Za-z]", row.cell(len(first.cells) - 1)) for row in [first, *others])
+    statements = sum(cell[-1] in ".!。！" or len(cell) > 200 for cell in cells) > 1
+    copies = Counter(tuple(row.cells) for row in others)
+    repeats = len(set(cells)) < len(cells) or (tuple(first.cells) in copies and len(copies) < len(others) / 2)
+    return labels or typed or letter or statements or repeats or _recurs(first, others)
 
 
 def _lists_classes(row: Row, below: Row, values: Container[str]) -> bool:
@@ -63,7 +156,7 @@ def _named_header(rows: list[Row], names: set[str], values: Container[str]) -> i
             for column, cell in enumerate(row.cells[:MAX_COLUMNS])
         )
         reads_as_data = any(cell in values or NUMBER.fullmatch(cell) or len(cell) > 60 for cell in row.cells)
-        if found == 1 and not names and reads_as_data:
+        if found == 1 and not names and (reads_as_data or _recurs(row, others)):
             continue
         below_title = found > 1 or all(above.filled < row.filled for above in rows[:index])
         if found > most and below_title and (row.filled > 1 or len(row.cells) > 1 or not wide):
@@ -90,16 +183,20 @@ def _stands_out(first: Row, others: list[Row], values: Container[str]) -> bool:
     if not others or any(cell in values or NUMBER.fullmatch(cell) or len(cell) > 100 for cell in cells):
         return False
     terse = all(len(cell) <= 30 and len(cell.split()) <= 3 and cell[-1] not in ".!。！" for cell in cells)
+    lengths = [sum(map(len, row.cells)) for row in others[:1000]]
+    terse = terse and sum(map(len, cells)) < median(lengths) / 2
     evidence = False
     for column, cell in enumerate(first.cells):
-        counts = Counter(filter(None, (row.cell(column) for row in others)))
+        counts = Counter(filter(None, (row.cell(column) for row in others if row.cells != first.cells)))
         if not cell or not counts:
             continue
         if cell in counts:
             return False
-        all_common = min(counts.values()) >= 5 and not any(text[-1] in ".!。！" for text in cells)
         classes = len(counts) <= counts.total() / 2 or all(value in values for value in counts)
-        evidence |= all(map(NUMBER.fullmatch, counts)) or all_common or (terse and classes)
+        is_word = any(map(str.isalpha, cell)) and normal(cell) not in _GAPS
+        evidence |= len(first.cells) > 1 and (
+            (is_word and all(map(NUMBER.fullmatch, counts))) or (terse and classes)
+        )
     return evidence
 
 

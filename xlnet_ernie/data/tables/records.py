@@ -1,13 +1,14 @@
 """JSON as a table: a record per row, or the column-wise shapes that pandas and `datasets` write."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from xlnet_ernie.data.decoding import TextFile
-from xlnet_ernie.data.json_records import read_json_records
+from xlnet_ernie.data.json_records import is_one_list, read_json_records
 from xlnet_ernie.data.tables.names import SPLITS, is_known
-from xlnet_ernie.data.tables.table import MAX_COLUMNS, Row, Table, cell_text
+from xlnet_ernie.data.tables.table import MAX_COLUMNS, LeftOut, Row, Table, cell_text
 from xlnet_ernie.errors import FileError
 
 Reshape = Callable[[Any], list[Any]]  # from one JSON record to the flat rows that it holds
@@ -36,7 +37,11 @@ def read_json_rows(file: TextFile, reshape: Reshape | None) -> tuple[bool, list[
         by_line = is_flat and not inner
     if reshape:
         records = [(line, row) for line, value in records for row in reshape(value)]
-    return by_line, [(Row(line if by_line else n, []), value) for n, (line, value) in enumerate(records, 1)]
+    counted = is_one_list(file.head)
+    return by_line, [
+        (Row(line if by_line else n, [], place=n if counted else 0), value)
+        for n, (line, value) in enumerate(records, 1)
+    ]
 
 
 def unnest(record: Any) -> list[Any]:
@@ -52,7 +57,10 @@ def unnest(record: Any) -> list[Any]:
 def with_keys_as_columns(table: Table, records: list[tuple[Row, Any]]) -> Table:
     names: dict[str, None] = {}
     flat = []
+    left_out = Counter(record.reason for _, record in records if isinstance(record, LeftOut))
     for place, record in records:
+        if isinstance(record, LeftOut):
+            continue
         if not isinstance(record, dict | str):
             raise table.error(place, 'must be a JSON object, like {"text": ..., "label": ...}')
         fields = _flatten(record) if isinstance(record, dict) else {"text": record}
@@ -70,7 +78,7 @@ def with_keys_as_columns(table: Table, records: list[tuple[Row, Any]]) -> Table:
     ]
     lists = {name for _, fields in flat for name, value in fields.items() if isinstance(value, list)}
     nested = frozenset(column for column, name in enumerate(names) if name in lists)
-    return replace(table, rows=rows, names=tuple(names), nested=nested)
+    return replace(table, rows=rows, names=tuple(names), nested=nested, left_out=dict(left_out))
 
 
 def _unwrap(file: TextFile, whole: dict[str, Any]) -> list[Any]:

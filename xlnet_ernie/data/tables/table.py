@@ -20,12 +20,12 @@ class Row(NamedTuple):
     cells: list[str]  # without space around them; a row that stops early has fewer
     file: Path | None = None  # in a folder, where each row is a file
     absent: tuple[int, ...] = ()  # in JSON, the columns that only other rows have
-    values: Sequence[Any] = ()  # in JSON, the cells as they were
+    values: Sequence[Any] = ()  # the cells as they were: in JSON, and where space was taken off
     place: int = 0  # its `number`, where that is not its line
 
     @property
     def number(self) -> int:
-        """The row's number as a spreadsheet or an editor shows it."""
+        """The row's number as a spreadsheet or an editor shows it, or its place in a JSON list."""
         return self.place or self.line
 
     def cell(self, column: int) -> str:
@@ -34,6 +34,13 @@ class Row(NamedTuple):
     @property
     def filled(self) -> int:
         return len(self.cells) - self.cells.count("")
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Stands for a JSON record that is not gold, so that the records after it keep their numbers."""
+
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,7 @@ class Table:
         return row.cells[column]
 
     def verbatim(self, row: Row, column: int) -> str:
-        """A text that offsets refer to, so with the space that JSON has around it. A list is its lines."""
+        """A text that offsets refer to, so with the space around it. A list is its lines."""
         cell = self.text(row, column)
         value = row.values[column] if row.values else cell
         if isinstance(value, list) and all(isinstance(line, str) for line in value):
@@ -107,6 +114,11 @@ class Table:
             if self.by_line
             else FileError(self.path, f"row {row.line}: {problem}")
         )
+
+
+def row_of(line: int, written: list[str], place: int = 0) -> Row:
+    cells = [cell.strip() for cell in written]
+    return Row(line, cells, values=() if cells == written else written, place=place)
 
 
 def cell_text(value: object) -> str:

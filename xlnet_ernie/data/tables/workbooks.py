@@ -1,14 +1,11 @@
 """Excel workbooks. A row's line is its number in the sheet."""
 
-import logging
 import warnings
 import zipfile
 from pathlib import Path
 
-from xlnet_ernie.data.tables.table import Row, Table, cell_text
+from xlnet_ernie.data.tables.table import Row, Table, cell_text, row_of
 from xlnet_ernie.errors import FileError
-
-log = logging.getLogger(__name__)
 
 MAX_UNPACKED_BYTES = 1_000_000_000
 
@@ -28,9 +25,9 @@ def is_workbook(path: Path) -> bool:
     return magic == b"PK\x03\x04"
 
 
-def read_workbook(path: Path) -> Table:
+def read_workbook(path: Path, sheet: str | None = None) -> Table:
     try:
-        sheets = _read_sheets(path)
+        sheets, visible = _read_sheets(path)
     except FileError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
@@ -38,17 +35,34 @@ def read_workbook(path: Path) -> Table:
             "is a zip archive, but not a readable .xlsx workbook. Unpack it, or save it as .xlsx or CSV."
         )
         raise FileError(path, problem) from error
-    name = max(sheets, key=lambda name: len(sheets[name]), default="")
-    if len(sheets) > 1:
-        others = ", ".join(repr(other) for other in sheets if other != name)
-        log.warning("%s: reading the longest sheet, %r, and not %s", path, name, others)
-    rows = sheets.get(name, [])
+    name = _choose(path, sheets, visible, sheet)
+    rows = sheets[name]
     width = max((len(row.cells) for row in rows), default=0)
-    rows = [Row(row.line, row.cells + [""] * (width - len(row.cells))) for row in rows]
+    rows = [row_of(row.line, [*(row.values or row.cells), *[""] * (width - len(row.cells))]) for row in rows]
     return Table(path, f"workbook, sheet {name!r}", rows)
 
 
-def _read_sheets(path: Path) -> dict[str, list[Row]]:
+def _choose(path: Path, sheets: dict[str, list[Row]], visible: list[str], choice: str | None) -> str:
+    """By name, or by its number among the tabs. Unasked, the only visible sheet that holds anything."""
+    filled = [name for name, rows in sheets.items() if rows]
+    if not filled:
+        raise FileError(path, "has no rows of data")
+    if choice is None:
+        found = [name for name in filled if name in visible]
+        problem = "has several sheets" if found else "has nothing in a visible sheet"
+    else:
+        wanted = str(choice).strip().casefold()
+        found = [name for name in sheets if name.strip().casefold() == wanted]
+        found = found or [name for number, name in enumerate(visible, 1) if str(number) == wanted]
+        problem = f"has nothing in the sheet {found[0]!r}" if found else f"has no sheet {choice!r}"
+    if len(found) == 1 and found[0] in filled:
+        return found[0]
+    listed = " or ".join(repr(name) + " (hidden)" * (name not in visible) for name in filled[:20])
+    raise FileError(path, f"{problem}. Choose with --sheet: {listed}.")
+
+
+def _read_sheets(path: Path) -> tuple[dict[str, list[Row]], list[str]]:
+    """Every sheet's rows, and the names of those that are not hidden."""
     from openpyxl import load_workbook  # slow to import
     from openpyxl.utils.escape import unescape
 
@@ -56,18 +70,21 @@ def _read_sheets(path: Path) -> dict[str, list[Row]]:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise FileError(path, f"unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes")
     sheets: dict[str, list[Row]] = {}
+    visible = []
     with (
         path.open("rb") as file,
         warnings.catch_warnings(action="ignore"),
     ):  # about styles, which we don't read
         for sheet in load_workbook(file, read_only=True, data_only=True).worksheets:
-            if sheet.sheet_state != "visible":
-                continue
+            sheets[sheet.title] = []
+            if sheet.sheet_state == "visible":
+                visible.append(sheet.title)
             sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
             for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-                cells = [unescape(cell_text(value)).replace("\r\n", "\n").strip() for value in values]
-                while cells and not cells[-1]:
+                texts = (value if isinstance(value, str) else cell_text(value) for value in values)
+                cells = [unescape(text).replace("\r\n", "\n") for text in texts]
+                while cells and not cells[-1].strip():
                     cells.pop()
                 if cells:
-                    sheets.setdefault(sheet.title, []).append(Row(line, cells))
-    return sheets
+                    sheets[sheet.title].append(row_of(line, cells))
+    return sheets, visible

@@ -1,0 +1,248 @@
+"""Annotation tools' exports: only rows that a person finished and accepted are gold."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xlnet_ernie.data.tables.label_studio import plain_answer
+from xlnet_ernie.data.tables.literals import parse_literal
+from xlnet_ernie.data.tables.names import ANSWERS, LABELS, SCORES, TAGS, last_word, normal
+from xlnet_ernie.data.tables.table import Row, Table, cell_text
+
+_DONE = ("accept", "accepted", "approved", "submitted", "validated", "completed", "done", "annotated")
+_STATES = (
+    dict.fromkeys(_DONE, "")
+    | dict.fromkeys(("reject", "rejected"), "rejected")
+    | dict.fromkeys(("ignore", "ignored", "skip", "skipped", "cancelled", "canceled"), "skipped")
+    | dict.fromkeys(("draft", "edited"), "drafts")
+    | dict.fromkeys(("", "pending", "default", "missing", "unlabeled", "unlabelled"), "not annotated")
+    | {"discarded": "discarded"}
+)
+_FLAGS = {"wascancelled": True, "skipped": True, "isskipped": True, "isconfirmed": False}  # when not gold
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_PRODIGY = {"_input_hash", "_task_hash", "_view_id", "_session_id", "_annotator_id"}
+_ARGILLA = re.compile(r"_server_id|(annotation|prediction)_agent|responses\..+|.+\.responses")
+_SUGGESTED = re.compile(r"prediction(_agent)?|suggestions(\..+)?|.+[-.]suggestion([-.].+)?")
+_GOLD = {*LABELS[0], *LABELS[1], *SCORES[0], *SCORES[1], *ANSWERS, *TAGS}
+_GOLD |= {"entities", "spans", "accept", "annotation", "annotations"}
+
+Faults = Iterator[tuple[Row, str]]  # rows, each with why it is not gold, or "" if it may be
+
+
+def only_gold(table: Table, chosen: Collection[str]) -> Table:
+    """Without the rows that a tool marks as not gold, and with its labels as plain columns.
+
+    `chosen` are the columns that the user named, which hold data whatever they are called.
+    """
+    names = table.names or ()
+    asked = {normal(name) for name in chosen}
+    faults: dict[int, str] = {}
+    for find in (_of_prodigy, _of_status, _of_flags, _of_responses, _of_label_studio):
+        faults |= {id(row): why for row, why in find(table, asked) if why and id(row) not in faults}
+    left_out = Counter(table.left_out) + Counter(faults.values())
+    table = replace(table, rows=[row for row in table.rows if id(row) not in faults], left_out=dict(left_out))
+    if _is_prodigy(table):
+        return _from_prodigy(table)
+    return _from_label_studio(table) if "annotation_id" in names else _from_argilla(table)
+
+
+def _columns(table: Table, *names: str) -> list[int]:
+    return [column for column, name in enumerate(table.names or ()) if normal(name) in names]
+
+
+def _states(table: Table, column: int) -> set[str]:
+    return {row.cell(column).lower() for row in table.rows}
+
+
+def _beside_labels(table: Table, column: int, asked: set[str]) -> bool:
+    """Whether the labels are in some other column. If not, a class may be called "rejected"."""
+    others = [name for index, name in enumerate(table.names or ()) if index != column]
+    return any(normal(name) in _GOLD or last_word(name) in _GOLD or normal(name) in asked for name in others)
+
+
+def _is_prodigy(table: Table) -> bool:
+    return any(
+        _states(table, column) <= {"accept", "reject", "ignore", ""}
+        and not table.is_blank(column)
+        and (_PRODIGY & set(table.names or ()) or _beside_labels(table, column, set()))
+        for column in _columns(table, "answer")
+    )
+
+
+def _of_prodigy(table: Table, asked: set[str]) -> Faults:
+    """With --label answer, accept and reject are the classes of a binary task."""
+    if _is_prodigy(table):
+        column = _columns(table, "answer")[0]
+        for row in table.rows:
+            if (answer := row.cell(column).lower()) != "reject" or "answer" not in asked:
+                yield row, _STATES[answer]
+
+
+def _of_status(table: Table, asked: set[str]) -> Faults:
+    """Orders and tickets have a status too, so it takes a tool's own columns or words."""
+    names = table.names or ()
+    for column in _columns(table, "status", "annotationstatus", "labelstatus", "labelingstatus"):
+        name, states = normal(names[column]), _states(table, column)
+        if name in asked or not states <= set(_STATES) or states == {""}:
+            continue
+        own_words = name != "status" or states & {"discarded", "validated", "skipped", "draft"}
+        if any(map(_ARGILLA.fullmatch, names)) or (own_words and _beside_labels(table, column, asked)):
+            blank_is_done = states.isdisjoint(_DONE)  # only the exceptions are marked
+            for row in table.rows:
+                if row.cell(column) or not blank_is_done:
+                    yield row, _STATES[row.cell(column).lower()]
+
+
+def _of_flags(table: Table, asked: set[str]) -> Faults:
+    for column in _columns(table, *(set(_FLAGS) - asked)):
+        fault = _FLAGS[normal((table.names or ())[column])]
+        if _states(table, column) <= {*_TRUTH, ""} and _beside_labels(table, column, asked):
+            marked = (row for row in table.rows if _TRUTH.get(row.cell(column).lower()) is fault)
+            yield from ((row, "skipped" if fault else "not confirmed") for row in marked)
+
+
+def _of_label_studio(table: Table, asked: set[str]) -> Faults:
+    """Its CSV and JSON-MIN have a row for each annotation of a task, and one for a task with none."""
+    names = table.names or ()
+    if not {"annotation_id", "annotator", "id"} <= set(names):
+        return
+    annotation, task = names.index("annotation_id"), names.index("id")
+    skipped = {id(row) for row, _ in _of_flags(table, asked)}
+    done = [row for row in table.rows if row.cell(annotation) and id(row) not in skipped]
+    last = {row.cell(task): row for row in done}
+    yield from ((row, "not annotated") for row in table.rows if not row.cell(annotation))
+    yield from (
+        (row, "annotated again") for row in done if row.cell(task) and last[row.cell(task)] is not row
+    )
+
+
+def _of_responses(table: Table, asked: set[str]) -> Faults:
+    questions = _questions(table)
+    for row in table.rows if questions else ():
+        states = [state for column in questions for _, state in _responses(table, row, column)]
+        if "submitted" not in states:
+            yield row, _STATES.get(states[-1] if states else "") or "not annotated"
+
+
+def _questions(table: Table) -> list[int]:
+    """The columns of Argilla's responses."""
+    return [
+        column
+        for column, name in enumerate(table.names or ())
+        if name.endswith(".responses")
+        or _is_response(next((row.cell(column) for row in table.rows if row.cell(column)[2:]), ""))
+    ]
+
+
+def _is_response(cell: str) -> bool:
+    match parse_literal(cell):
+        case [dict() as first, *_]:
+            return bool({"value", "values"} & set(first) and {"user_id", "status"} & set(first))
+    return False
+
+
+def _responses(table: Table, row: Row, column: int) -> list[tuple[Any, str]]:
+    """Each annotator's value and its status."""
+    names = table.names or ()
+    name = f"{names[column]}.status"
+    states = _list(row, names.index(name)) if name in names else []
+    found = []
+    for place, item in enumerate(_list(row, column)):
+        value, state = item, states[place] if place < len(states) else None
+        if isinstance(item, dict) and not names[column].endswith(".responses"):
+            value, state = item.get("value", item.get("values")), item.get("status")
+        if (
+            isinstance(value, dict)
+            and len(value) == 1
+            and isinstance(inner := next(iter(value.values())), dict)
+        ):
+            value = inner.get("value")
+        found.append((value, str(state or ("missing" if value is None else "submitted"))))
+    return found
+
+
+def _list(row: Row, column: int) -> list[Any]:
+    value = parse_literal(row.cell(column))
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def _from_argilla(table: Table) -> Table:
+    """A question's column holds its last submitted response. A model's suggestions are not read."""
+    names, questions = table.names or (), _questions(table)
+    for column in questions:
+        responses = (_responses(table, row, column) for row in table.rows)
+        values = [next((v for v, state in some[::-1] if state == "submitted"), None) for some in responses]
+        name = names[column].removesuffix(".responses").removeprefix("responses.")
+        table = _with_column(table, column, "label" if name == "responses" else name, values)
+    if questions or "annotation_agent" in names:
+        for column, name in enumerate(names):
+            if _SUGGESTED.fullmatch(name) or ".responses." in name:
+                table = _with_column(table, column, name, [None] * len(table.rows))
+    return table
+
+
+def _from_label_studio(table: Table) -> Table:
+    """Several choices are an object, which JSON-MIN puts under a key of its own, and one is a text."""
+    names = table.names or ()
+    for column, name in enumerate(names):
+        given = [parse_literal(row.cell(column)) for row in table.rows]
+        values = list(map(plain_answer, given))
+        if name.endswith(".choices"):
+            name = name.removesuffix(".choices")
+            if name in names:
+                table = _with_column(table, column, "", [None] * len(values))
+                column = names.index(name)
+                values = [many or row.cell(column) for many, row in zip(values, table.rows, strict=True)]
+        elif values == given:
+            continue
+        if any(isinstance(value, list) for value in values):
+            values = [value if isinstance(value, list) or not value else [value] for value in values]
+        table = _with_column(table, column, name, values)
+    return table
+
+
+def _from_prodigy(table: Table) -> Table:
+    """The chosen options are the label, and an accepted text without `spans` has none."""
+    names = table.names or ()
+    if "accept" in names:
+        chosen = [_list(row, names.index("accept")) for row in table.rows]
+        single = all(len(options) < 2 for options in chosen)
+        labels = [next(iter(options), None) for options in chosen] if single else chosen
+        if "label" in names:  # here it is the heading that the annotator saw
+            table = _with_column(table, names.index("label"), "", [None] * len(labels))
+        table = _with_column(table, names.index("accept"), "label", labels)
+        table = _edited(table, "options", lambda option: [option | {"key": option.get("id")}])
+    return _edited(table, "spans", lambda span: [span] if span.get("answer", "accept") == "accept" else [])
+
+
+def _edited(table: Table, name: str, edit: Callable[[dict[str, Any]], list[Any]]) -> Table:
+    """With each object in that column's lists replaced by what `edit` makes of it."""
+    if not table.names or name not in table.names:
+        return table
+    column = table.names.index(name)
+    lists = [
+        [new for item in _list(row, column) for new in (edit(item) if isinstance(item, dict) else [item])]
+        for row in table.rows
+    ]
+    return _with_column(table, column, name, lists)
+
+
+def _with_column(table: Table, column: int, name: str, values: Sequence[Any]) -> Table:
+    """Columns keep their places, which the user may have given as numbers."""
+
+    def put(items: Sequence[Any], item: Any) -> list[Any]:
+        return [*items[:column], *[""] * (column - len(items)), item, *items[column + 1 :]]
+
+    rows = [
+        row._replace(
+            cells=put(row.cells, cell_text(value)),
+            values=row.values and put(row.values, value),
+            absent=tuple(other for other in row.absent if other != column),
+        )
+        for row, value in zip(table.rows, values, strict=True)
+    ]
+    lists = {column} if any(isinstance(value, list) for value in values) else set()
+    names = tuple(put(table.names or (), name))
+    return replace(table, rows=rows, names=names, nested=table.nested - {column} | lists)
