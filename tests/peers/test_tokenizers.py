@@ -140,7 +140,7 @@ def test_written_files_give_our_ids_in_transformers(shared_data, tmp_path):
         "trained": train_tokenizer(texts[::2], 8000),
         "xlnet-base-cased": load_tokenizer(shared_data / "tokenizers/xlnet-base-cased"),
     }
-    pairs = [("Café ``playing'' in 2010, 😀",), ("中文，[SEP] <sep>", "a<unk> <eop> [MASK]")]
+    pairs = [("Café ``playing'' in 2010, 😀",), ("中文，[SEP] <sep>", "a<unk> <eop> [MASK] <0x41> 𠮷が")]
     cases = list(product(tokenizers, ["xlnet", "ernie"]))
     folders = [tmp_path / "-".join(case) for case in cases]
     for (name, backbone), folder in zip(cases, folders, strict=True):

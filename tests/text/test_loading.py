@@ -9,6 +9,7 @@ from xlnet_ernie.text.hugging_face import write_hugging_face_tokenizer
 from xlnet_ernie.text.loading import load_tokenizer
 
 VOCABULARY = "\n".join(WORDPIECES) + "\n"
+UNCASED = "".join(f"{piece}\n" for piece in WORDPIECES if piece == piece.lower() or piece.endswith("]"))
 CONFIG = "tokenizer_config.json"
 
 
@@ -17,6 +18,13 @@ def load(folder, files):
         content = json.dumps(content) if isinstance(content, dict) else content
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return load_tokenizer(folder)
+
+
+def uncased_model():
+    proto = ModelProto.FromString(unigram_model())
+    for piece in [piece for piece in proto.pieces if piece.piece.isupper()]:
+        proto.pieces.remove(piece)
+    return proto.SerializeToString()
 
 
 def bpe_model():
@@ -63,7 +71,8 @@ def test_tokenizer_json_alone_is_enough(tmp_path):
     ids=["no final newline", "windows", "paddle"],
 )
 def test_forms_of_vocab_txt(tmp_path, content):
-    assert load(tmp_path, {"vocab.txt": content}).get_config() == small_tokenizer("wordpiece").get_config()
+    expected = small_tokenizer("wordpiece", lowercase=False)
+    assert load(tmp_path, {"vocab.txt": content}).get_config() == expected.get_config()
 
 
 def test_only_a_newline_ends_a_piece(tmp_path):
@@ -87,21 +96,43 @@ def test_special_tokens_are_named_by_the_files(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("files", "warning"),
+    ("files", "lowercase"),
     [
-        ({"vocab.txt": VOCABULARY, "added_tokens.json": {"covid": 999}}, "'covid'"),
-        ({"vocab.txt": VOCABULARY + "".join(f"Name{n}\n" for n in range(50))}, "has capitals"),
+        ({"vocab.txt": VOCABULARY}, False),
+        ({"vocab.txt": VOCABULARY, CONFIG: {"model_max_length": 512}}, False),
+        ({"vocab.txt": VOCABULARY + "".join(f"{chr(0x4E00 + n)}\n" for n in range(5000))}, False),
+        ({"vocab.txt": VOCABULARY, CONFIG: {"do_lower_case": True}}, True),
+        ({"vocab.txt": UNCASED + "<S>\n<T>\nℝ\n"}, True),
+        ({"vocab.txt": UNCASED + "END\n", CONFIG: {"sep_token": "END"}}, True),
+        ({"vocab.txt": UNCASED + "P\n", CONFIG: {"do_lower_case": False}}, False),
+        ({"spiece.model": uncased_model()}, True),
     ],
 )
-def test_warnings(tmp_path, caplog, files, warning):
-    load(tmp_path, files)
-    assert warning in caplog.text
+def test_the_vocabulary_settles_case_where_no_file_does(tmp_path, files, lowercase):
+    tokenizer = load(tmp_path, files)
+    assert tokenizer.decode(tokenizer.encode(["Play"])[0]) == ("play" if lowercase else "Play")
+    tokenizer.save(tmp_path / "saved")
+    assert load_tokenizer(tmp_path / "saved").lowercase == lowercase
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"additional_special_tokens": ["<e1>"]},
+        {"added_tokens_decoder": {"999": {"content": "<e1>", "special": True}}},
+    ],
+)
+def test_added_special_tokens_are_no_obstacle(tmp_path, config):
+    files = {"vocab.txt": VOCABULARY, "added_tokens.json": {"<e1>": 999}, CONFIG: config}
+    assert load(tmp_path, files).pieces == tuple(WORDPIECES)
 
 
 @pytest.mark.parametrize(
     ("files", "message"),
     [
         ({}, "holds no tokenizer"),
+        ({"vocab.txt": UNCASED + "NASA\n"}, 'vocab.txt: a few .* capitals.*"do_lower_case": true'),
+        ({"vocab.txt": VOCABULARY, "added_tokens.json": {"covid": 999}}, "'covid'.*added_tokens.json"),
         ({"vocab.txt": ""}, "vocab.txt: the vocabulary lacks its pad token"),
         ({"vocab.txt": b"a\n\xff\n"}, "vocab.txt, line 2: is not UTF-8"),
         ({"vocab.txt": "a\t0\nb\n"}, "vocab.txt, line 2: expected a token, a tab and an id"),
@@ -134,3 +165,4 @@ def test_bad_files_are_named(tmp_path, files, message):
 def test_published_vocabularies(shared_data, name, size, special):
     tokenizer = load_tokenizer(shared_data / "tokenizers" / name)
     assert (tokenizer.vocab_size, tokenizer.special) == (size, special)
+    assert tokenizer.lowercase == ("cased" not in name)

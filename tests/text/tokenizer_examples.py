@@ -9,6 +9,7 @@ import sentencepiece
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from xlnet_ernie.text.unigram import SentencePieceTokenizer
+from xlnet_ernie.text.vocabulary import train_tokenizer
 from xlnet_ernie.text.wordpiece import WordPieceTokenizer
 
 ALPHABET = string.ascii_letters + string.digits + string.punctuation + "½é中文"
@@ -89,6 +90,12 @@ def small_tokenizer(kind, **settings):
     if kind == "wordpiece":
         return WordPieceTokenizer(WORDPIECES, **settings)
     return SentencePieceTokenizer(unigram_model(), **settings)
+
+
+@cache
+def spelling_tokenizer():
+    """Trained, with byte fallback. A run of "a" is spelt in a way that depends on where it ends."""
+    return train_tokenizer(["playing in a café, 中文 aa aaa baaa baa"] * 50, 1000)
 
 
 def xlnet_ids(processor, text, lowercase=False, strip_accents=True):

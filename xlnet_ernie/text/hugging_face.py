@@ -18,7 +18,13 @@ from xlnet_ernie.data.stored import write_json
 from xlnet_ernie.errors import UserError, suggest
 from xlnet_ernie.text.loading import PIPELINE_FILE
 from xlnet_ernie.text.tokenizer import CONFIG_FILE, Tokenizer
-from xlnet_ernie.text.unigram import DOUBLED_QUOTE, WORD_START, SentencePieceTokenizer, ends_in_digit_comma
+from xlnet_ernie.text.unigram import (
+    BYTE_PIECE,
+    DOUBLED_QUOTE,
+    WORD_START,
+    SentencePieceTokenizer,
+    ends_in_digit_comma,
+)
 from xlnet_ernie.text.wordpiece import CONTINUATION, LONGEST_WORD, WordPieceTokenizer
 
 # For one text and for a pair: each part with its segment id.
@@ -106,9 +112,10 @@ def _wordpiece_steps(tokenizer: WordPieceTokenizer) -> dict[str, Any]:
 def _unigram_steps(tokenizer: SentencePieceTokenizer) -> dict[str, Any]:
     proto = ModelProto.FromString(tokenizer.model)
     word_marker = {"type": "Metaspace", "replacement": WORD_START, "prepend_scheme": "always", "split": True}
-    # The model there matches every piece, control ones too, so a cut is made inside their spellings.
+    # The model there matches every piece, control ones and bytes too, so their spellings are cut in two.
     ordinary = set(tokenizer.ordinary_ids.tolist())
     reserved = [piece for index, piece in enumerate(tokenizer.pieces) if index not in ordinary]
+    reserved += filter(BYTE_PIECE.fullmatch, tokenizer.pieces)
     openings = "|".join(f"{re.escape(piece[0])}(?={re.escape(piece[1:])})" for piece in reserved)
     cut = {"type": "Split", "pattern": {"Regex": openings}, "behavior": "MergedWithPrevious", "invert": False}
     scores = [(p.piece, p.score - _DIGIT_COMMA_PENALTY * ends_in_digit_comma(p.piece)) for p in proto.pieces]
@@ -122,9 +129,9 @@ def _unigram_steps(tokenizer: SentencePieceTokenizer) -> dict[str, Any]:
             "type": "Unigram",
             "unk_id": tokenizer.special.unk,
             "vocab": scores,
-            "byte_fallback": False,
+            "byte_fallback": tokenizer.byte_fallback,
         },
-        "decoder": word_marker,
+        "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, word_marker]},
     }
 
 

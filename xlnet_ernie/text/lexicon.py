@@ -26,6 +26,7 @@ class Lexicon:
     """Entries with their kinds. They match whole words, in any case."""
 
     def __init__(self, entries: Mapping[str, SpanKind]) -> None:
+        self.entries = list(entries)
         folded = {
             " ".join(fold_case(unicodedata.normalize(form, entry)).split()): kind
             for entry, kind in entries.items()

@@ -1,25 +1,23 @@
 """Reading a tokenizer from one of our folders, or from one in Hugging Face layout."""
 
-import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from xlnet_ernie.data.stored import read_bytes, read_json
 from xlnet_ernie.errors import FileError, UserError
-from xlnet_ernie.text.tokenizer import CONFIG_FILE, SpecialIds, Tokenizer
-from xlnet_ernie.text.unigram import MODEL_FILE, SentencePieceTokenizer
+from xlnet_ernie.text.tokenizer import CONFIG_FILE, MARKER, SpecialIds, Tokenizer
+from xlnet_ernie.text.unigram import MODEL_FILE, SentencePieceTokenizer, pieces_in
 from xlnet_ernie.text.wordpiece import CONTINUATION, VOCABULARY_FILE, WordPieceTokenizer
-
-log = logging.getLogger(__name__)
 
 PIPELINE_FILE = "tokenizer.json"
 _NAMES_FILE = "special_tokens_map.json"
 _ADDED_FILE = "added_tokens.json"
 TOKENIZER_FILES = (VOCABULARY_FILE, MODEL_FILE, PIPELINE_FILE, CONFIG_FILE, _NAMES_FILE, _ADDED_FILE)
 
+_CASED_SHARE = 0.1  # the cased vocabularies of BERT and XLNet have over 0.3
 _NUMBERED_LINE = re.compile(r"(.*)\t([0-9]{1,9})")
 # tokenizer_config.json's names for the settings of tokenizer.json's normalizer.
 _NORMALIZER_SETTINGS = {
@@ -43,9 +41,11 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     else:
         raise FileError(folder, f"holds no tokenizer: no {MODEL_FILE}, {VOCABULARY_FILE} or {PIPELINE_FILE}")
     if added := sorted(settings.added_tokens() - set(tokenizer.pieces)):
-        log.warning(
-            "%s: %d tokens that were added to the vocabulary, such as %r, are split like any other text.",
-            *(folder, len(added), added[0]),
+        raise FileError(
+            folder,
+            f"its model was trained with tokens that were added to the vocabulary, such as {added[0]!r}, and "
+            "they cannot be matched here. To have them split like any other text, take them out of "
+            f"{_ADDED_FILE}, {CONFIG_FILE} and {PIPELINE_FILE}, in a copy of the folder.",
         )
     return tokenizer
 
@@ -81,15 +81,23 @@ class _Settings:
         return {role: name for role, name in names.items() if name}
 
     def added_tokens(self) -> set[str]:
+        """Those that stand for text. A special token is never read from text."""
         entries = [*self._added, *_section(self._values, "added_tokens_decoder").values()]
-        return set(filter(None, map(_spelling, entries)))
+        special = [entry for entry in entries if isinstance(entry, dict) and entry.get("special")]
+        for name in ("additional_special_tokens", "extra_special_tokens"):
+            if isinstance(listed := self._values.get(name), list):
+                special += listed
+        return set(filter(None, map(_spelling, entries))) - set(map(_spelling, special))
 
 
 def _load_sentencepiece(path: Path, settings: _Settings) -> Tokenizer:
     with _blaming(path):
+        model, lowercase = read_bytes(path), settings.flag("do_lower_case")
+        if lowercase is None:
+            lowercase = _share_of_capitals(pieces_in(model), settings) == 0
         return SentencePieceTokenizer(
-            read_bytes(path),
-            lowercase=bool(settings.flag("do_lower_case")),
+            model,
+            lowercase=lowercase,
             strip_accents=not settings.flag("keep_accents"),
             special_tokens=settings.special_tokens(),
         )
@@ -103,20 +111,31 @@ def _load_wordpiece(folder: Path, settings: _Settings) -> Tokenizer:
     else:
         pieces = _pipeline_pieces(path := folder / PIPELINE_FILE, pipeline)
     lowercase = settings.flag("do_lower_case")
-    if lowercase is None and sum(piece.istitle() for piece in pieces) > len(pieces) / 10:
-        log.warning(
-            '%s has capitals, but text is lower-cased unless %s says "do_lower_case": false.',
-            path,
-            CONFIG_FILE,
-        )
+    if lowercase is None:
+        capitals = _share_of_capitals(pieces, settings)
+        if 0 < capitals < _CASED_SHARE:
+            raise FileError(
+                path,
+                "a few of its tokens have capitals, which does not show whether its model reads lower-cased "
+                f'text. Say so in {CONFIG_FILE} beside it: {{"do_lower_case": true}}, or false.',
+            )
+        lowercase = capitals == 0
     with _blaming(path):
         return WordPieceTokenizer(
             pieces,
-            lowercase=lowercase is not False,
+            lowercase=lowercase,
             strip_accents=settings.flag("strip_accents"),
             split_chinese=settings.flag("tokenize_chinese_chars") is not False,
             special_tokens=settings.special_tokens(),
         )
+
+
+def _share_of_capitals(pieces: Iterable[str], settings: _Settings) -> float:
+    """Of the pieces that have case, markers aside, the share that lower-cased text could never match."""
+    special = settings.special_tokens().values()
+    texts = (piece for piece in pieces if piece not in special and not MARKER.fullmatch(piece))
+    cased = [piece for piece in texts if piece.lower() != piece.upper()]
+    return sum(piece != piece.lower() for piece in cased) / max(len(cased), 1)
 
 
 def _read_pieces(path: Path) -> list[str]:

@@ -18,10 +18,11 @@ from xlnet_ernie.errors import UserError
 from xlnet_ernie.text.characters import Normalized, owners_of
 
 CONFIG_FILE = "tokenizer_config.json"
+MARKER = re.compile(r"<.+>|\[.+\]")  # the look of a piece that stands for no text
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SPACE = re.compile(r"[ \t\r\n]")
 _CHARACTERS_PER_PART = 10_000
-_CHARACTERS_PER_CALL = 1 << 18  # bounds memory, and keeps the graph's arrays in the CPU's cache
+CHARACTERS_PER_CALL = 1 << 18  # bounds memory, and keeps the graph's arrays in the CPU's cache
 
 
 class SpecialIds(NamedTuple):
@@ -134,6 +135,15 @@ class Tokenizer(tf.Module, ABC):
         return rows
 
     @abstractmethod
+    def seams(self, ids: tf.Tensor) -> tf.Tensor:
+        """For each of a text's ids [T], whether a token starts there however the text begins and ends."""
+
+    @property
+    @abstractmethod
+    def spellings(self) -> list[str]:
+        """The characters that each id adds to a text, spaces aside."""
+
+    @abstractmethod
     def decode(self, ids: Iterable[int]) -> str:
         """The normalised text of some ids, with special tokens spelled out."""
 
@@ -201,7 +211,7 @@ def _batches(texts: Iterable[str]) -> Iterable[list[bytes]]:
     for text in texts:
         batch.append(to_utf8(text))
         size += len(text) + 1
-        if size >= _CHARACTERS_PER_CALL:
+        if size >= CHARACTERS_PER_CALL:
             yield batch
             batch, size = [], 0
     if batch:

@@ -4,9 +4,9 @@ import base64
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ from xlnet_ernie.text.characters import (
     owners_of,
     splits_of,
 )
-from xlnet_ernie.text.tokenizer import Tokenizer, Tokens
+from xlnet_ernie.text.tokenizer import MARKER, Tokenizer, Tokens
 
 MODEL_FILE = "spiece.model"
 SPECIAL_TOKENS = {"pad": "<pad>", "unk": "<unk>", "cls": "<cls>", "sep": "<sep>", "mask": "<mask>"}
@@ -38,7 +38,8 @@ WORD_START = "▁"
 DOUBLED_QUOTE = "``|''"
 _FILLER = "\x01"  # holds the place of a doubled quote's second character, and is then deleted
 _UNKNOWN_RUN = 4096  # characters
-_MARKER = re.compile(r"<.+>|\[.+\]")
+_LATER_BYTES = bytes(range(0x80, 0xC0))  # in UTF-8, those that begin no character
+BYTE_PIECE = re.compile("<0x([0-9A-F]{2})>")
 _Piece = ModelProto.SentencePiece
 
 
@@ -58,7 +59,7 @@ class SentencePieceTokenizer(Tokenizer):
         names = SPECIAL_TOKENS | dict(special_tokens or {})
         proto = _parse(model)
         for piece in proto.pieces:
-            is_marker = piece.type == _Piece.USER_DEFINED and _MARKER.fullmatch(piece.piece)
+            is_marker = piece.type == _Piece.USER_DEFINED and MARKER.fullmatch(piece.piece)
             if is_marker or (piece.type != _Piece.UNKNOWN and piece.piece in names.values()):
                 piece.type = _Piece.CONTROL  # or SentencePiece would find "<eop>" in users' text
         proto.normalizer_spec.remove_extra_whitespaces = True
@@ -68,7 +69,7 @@ class SentencePieceTokenizer(Tokenizer):
         except (RuntimeError, OSError, ValueError) as error:
             raise UserError(f"the SentencePiece model is damaged ({error})") from None
 
-        text_types = (_Piece.NORMAL, _Piece.USER_DEFINED)
+        text_types = (_Piece.NORMAL, _Piece.USER_DEFINED, _Piece.BYTE)
         reserved = {index for index, piece in enumerate(proto.pieces) if piece.type not in text_types}
         super().__init__([piece.piece for piece in proto.pieces], names, reserved)
         self.model, self.lowercase, self.strip_accents = model, lowercase, strip_accents
@@ -76,12 +77,25 @@ class SentencePieceTokenizer(Tokenizer):
             lowercase, strip_accents, proto.normalizer_spec.precompiled_charsmap
         )
         self._plain_model = plain_model
+        self.byte_fallback: bool = proto.trainer_spec.byte_fallback
         alphabet = [SPACE, *(ord(piece) for piece in self.pieces if len(piece) == 1)]
         self._is_known = constant(np.isin(np.arange(max(alphabet) + 2), alphabet), tf.bool)
         self._commas = _CommaRule(processor) if any(map(ends_in_digit_comma, self.pieces)) else None
+        self._word_start = processor.piece_to_id(WORD_START)
+        self._seams = _Seams([piece.piece if piece.type in text_types[:2] else "" for piece in proto.pieces])
+
+    def seams(self, ids: tf.Tensor) -> tf.Tensor:
+        return self._seams(ids)
+
+    @property
+    def spellings(self) -> list[str]:
+        """Of a character that is spelt in bytes, the first stands for it, as U+FFFD unless it is ASCII."""
+        spelt = (self._bytes_of(piece).lstrip(_LATER_BYTES) for piece in self.pieces)
+        return [piece.decode(errors="replace").replace(WORD_START, "") for piece in spelt]
 
     def decode(self, ids: Iterable[int]) -> str:
-        return "".join(self.pieces[index] for index in ids).replace(WORD_START, " ").strip()
+        spelt = b"".join(self._bytes_of(self.pieces[index]) for index in ids)
+        return spelt.decode(errors="replace").replace(WORD_START, " ").strip()
 
     def saved_settings(self) -> dict[str, Any]:
         own = {"tokenizer_class": "XLNetTokenizer", "keep_accents": not self.strip_accents}
@@ -97,6 +111,10 @@ class SentencePieceTokenizer(Tokenizer):
 
     def _save_vocabulary(self, folder: Path) -> None:
         (folder / MODEL_FILE).write_bytes(self.model)
+
+    def _bytes_of(self, piece: str) -> bytes:
+        byte = BYTE_PIECE.fullmatch(piece) if self.byte_fallback else None
+        return bytes.fromhex(byte[1]) if byte else piece.encode()
 
     def _normalize(self, texts: tf.Tensor) -> Normalized:
         return self._characters(tf.strings.regex_replace(texts, DOUBLED_QUOTE, '"' + _FILLER))
@@ -115,6 +133,9 @@ class SentencePieceTokenizer(Tokenizer):
         )
         starts = tf.gather(visible_before_byte, origins + tf.cast(byte_starts, tf.int32))
         ends = tf.gather(visible_before_byte, origins + tf.cast(byte_ends, tf.int32))
+        if self.byte_fallback:  # the op gives a character to the last of its tokens alone
+            covered = tf.minimum(starts + 1, visible_splits[-1])
+            ends = tf.where(tf.equal(ids, self._word_start), ends, tf.maximum(ends, covered))
         row_splits = tf.gather(token_splits, tf.searchsorted(parts, normalized.row_splits))
         tokens = Tokens(ids, starts, ends, row_splits)
         return self._commas(tokens) if self._commas else tokens
@@ -138,11 +159,35 @@ class SentencePieceTokenizer(Tokenizer):
         SentencePiece takes quadratic time to merge such a run into one token.
         """
         rows = normalized.row_splits
+        if self.byte_fallback:
+            return rows
         is_known = tf.gather(self._is_known, tf.minimum(normalized.codes, self._is_known.shape[0] - 1))
         known_before = splits_of(tf.cast(is_known, tf.int32))
         places = tf.ragged.range(rows[:-1] + _UNKNOWN_RUN, rows[1:], _UNKNOWN_RUN).values
         in_run = tf.equal(tf.gather(known_before, places), tf.gather(known_before, places - _UNKNOWN_RUN))
         return tf.sort(tf.concat([rows, tf.boolean_mask(places, in_run)], 0))
+
+
+class _Seams:
+    """Finds neighbouring tokens whose touching characters stand side by side in no piece.
+
+    Every spelling of the text then parts there. `pieces` has "" for the ids that are not matched in text.
+    """
+
+    def __init__(self, pieces: Sequence[str]) -> None:
+        # The characters that have no piece of their own are all number 0.
+        numbers = {piece: index + 1 for index, piece in enumerate(pieces) if len(piece) == 1}
+        base = len(pieces) + 1
+        quotes = ['""', "\"'", '"`']  # which quotes are doubled depends on where their run begins
+        pairs = {pair for piece in (*pieces, *quotes) for pair in pairwise(piece)}
+        joined = {numbers.get(left, 0) * base + numbers.get(right, 0) for left, right in pairs}
+        self._joined = constant([*sorted(joined), base * base], tf.int64)
+        self._lefts = constant([numbers.get(piece[-1:], 0) * base for piece in pieces], tf.int64)
+        self._rights = constant([numbers.get(piece[:1], 0) for piece in pieces], tf.int64)
+
+    def __call__(self, ids: tf.Tensor) -> tf.Tensor:
+        pairs = tf.gather(self._lefts, tf.concat([ids[:1], ids[:-1]], 0)) + tf.gather(self._rights, ids)
+        return tf.not_equal(tf.gather(self._joined, tf.searchsorted(self._joined, pairs)), pairs)
 
 
 class _CommaRule:
@@ -172,6 +217,10 @@ class _CommaRule:
         )
 
 
+def pieces_in(model: bytes) -> list[str]:
+    return [piece.piece for piece in _parse(model).pieces]
+
+
 def ends_in_digit_comma(piece: str) -> bool:
     return piece.endswith(",") and piece[-2:-1].isdigit()
 
@@ -198,8 +247,8 @@ def _parse(model: bytes) -> ModelProto:
         raise UserError("this is not a SentencePiece model, or it is cut short") from None
     if not proto.pieces or not proto.HasField("normalizer_spec"):
         raise UserError("this is not a SentencePiece model, or it is cut short")
-    if proto.trainer_spec.model_type != TrainerSpec.UNIGRAM or proto.trainer_spec.byte_fallback:
-        raise UserError("only unigram SentencePiece models without byte fallback are supported")
+    if proto.trainer_spec.model_type != TrainerSpec.UNIGRAM:
+        raise UserError("only unigram SentencePiece models are supported")
     return proto
 
 

@@ -1,7 +1,8 @@
 """Training a SentencePiece vocabulary from a corpus.
 
 SentencePiece is given a list of words with their counts, not running text. That is several times
-faster, and it keeps pieces inside Chinese words, which have no spaces between them.
+faster, and it keeps pieces inside words. A sign or a Chinese character is a word by itself, so no piece
+runs across a place where an entity could begin or end.
 """
 
 import io
@@ -9,11 +10,13 @@ import random
 import re
 import string
 import tempfile
-from collections import Counter
+import unicodedata
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
-import rjieba
 import sentencepiece
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
@@ -25,6 +28,11 @@ SMALLEST_VOCABULARY = 32
 LARGEST_VOCABULARY = 1_000_000
 _CONTROL_SYMBOLS = ["<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>"]  # ids 3 to 8, as in XLNet
 _RESERVED_IDS = 3 + len(_CONTROL_SYMBOLS)
+_BYTES = 256
+_SMALLEST_WITH_BYTES = 300
+_ALWAYS_WITH_BYTES = (
+    1000  # a smaller vocabulary does without them if it can hold all of its text's characters
+)
 _MODEL_RULES = "nmt_nfkc"
 _SAMPLE_BYTES_PER_PIECE = 2000
 _WORDS_PER_PIECE = 10
@@ -34,29 +42,64 @@ _SCORE_STEP = 1 / 64
 _PASSAGE = 4096  # characters; longer lines are sampled in parts
 _CHARACTER_COVERAGE = 0.9999
 _ALPHABET_SHARE = 0.7  # single characters may take this much of the vocabulary
-_HAN = "\u3400-\u9fff\U00020000-\U0003ffff"
-_SIGNS = r"!-+\--@\[-`{-~" + "\u2010-\u205e\u3001-\u3020"  # digits and punctuation, but not the comma
-_IDEOGRAPH = re.compile(f"[{_HAN}]")
-# A comma stands alone, so that no piece ever needs XLNet's digit-comma rule.
-_STRETCH = re.compile(
-    f"{WORD_START}?(?:[{_HAN}]+|,|[{_SIGNS}]{{1,48}}|[^{_HAN},{_SIGNS}{WORD_START}]{{1,48}})"
+# The letters, marks and digits of scripts that put spaces between words: Latin to Sinhala, and extensions.
+_LETTERS = "".join(
+    character
+    for character in map(chr, chain(range(0xE00), range(0x10A0, 0x1100), range(0x1D00, 0x2000)))
+    if unicodedata.category(character)[0] in "LMN"
 )
+# Chinese rarely follows a space, and has one spelling wherever it stands: the word marker stays apart.
+_WORD = re.compile(f"{WORD_START}?(?:[{_LETTERS}]{{1,48}}|[!-~\u2010-\u205e])|.")
 
 
-def train_tokenizer(sentences: Iterable[str], vocab_size: int, *, lowercase: bool = True) -> Tokenizer:
-    """A unigram tokenizer of at most `vocab_size` pieces. The same sentences give the same one."""
+def train_tokenizer(
+    sentences: Iterable[str], vocab_size: int, *, lowercase: bool = True, spell: Iterable[str] = ()
+) -> Tokenizer:
+    """A unigram tokenizer of at most `vocab_size` pieces. The same sentences give the same one.
+
+    No character of `sentences`, or of the further texts in `spell`, is unknown to it.
+    """
     if not SMALLEST_VOCABULARY <= vocab_size <= LARGEST_VOCABULARY:
         raise UserError(
             f"The vocabulary size must be between {SMALLEST_VOCABULARY} and {LARGEST_VOCABULARY:,}, "
             f"not {vocab_size:,}."
         )
+    small = vocab_size < _ALWAYS_WITH_BYTES
+    needed: set[str] = set()
+    if small:
+        sentences = _noting_characters(sentences, needed, lowercase)
     effort = min(max(vocab_size, 8000), 64000)
     words = _count_words(_sample(sentences, effort * _SAMPLE_BYTES_PER_PIECE), lowercase)
     if not words:
         raise UserError("There is no text to train a vocabulary on.")
-    alphabet = _choose_alphabet(words, int((vocab_size - _RESERVED_IDS) * _ALPHABET_SHARE), lowercase)
+    if small:
+        deque(_noting_characters(spell, needed, lowercase), maxlen=0)
+    with_bytes = not small or len(needed) > vocab_size - _RESERVED_IDS
+    if with_bytes and vocab_size < _SMALLEST_WITH_BYTES:
+        enough = min(len(needed) + _RESERVED_IDS, _SMALLEST_WITH_BYTES)
+        raise UserError(
+            f"A vocabulary of {vocab_size} pieces cannot spell the {len(needed):,} different characters of "
+            f"this text. Raise --vocab-size to {enough} or more."
+        )
+
+    room = vocab_size - _RESERVED_IDS - _BYTES * with_bytes
+    characters = _count_characters(words)
+    alphabet = _choose_alphabet(characters, int(room * _ALPHABET_SHARE))
+    missing = [] if with_bytes else sorted(needed - set(alphabet))
+    letters = string.ascii_lowercase if lowercase else string.ascii_letters
+    for character in letters + string.digits + string.punctuation:
+        if character not in alphabet + missing and len(alphabet) + len(missing) < room * _ALPHABET_SHARE:
+            alphabet.append(character)
     counts = _spelled_with(alphabet, words.most_common(effort * _WORDS_PER_PIECE))
-    return SentencePieceTokenizer(_train(counts, vocab_size), lowercase=lowercase)
+    proto = _train(counts, vocab_size - len(missing), with_bytes)
+    _fill(proto, [*missing, *(character for character, _ in characters.most_common())], vocab_size)
+    return SentencePieceTokenizer(proto.SerializeToString(), lowercase=lowercase, strip_accents=False)
+
+
+def _noting_characters(texts: Iterable[str], seen: set[str], lowercase: bool) -> Iterator[str]:
+    for text in texts:
+        seen.update(_normalize(to_utf8(text).decode(), lowercase))
+        yield text
 
 
 def _sample(sentences: Iterable[str], budget: int) -> list[bytes]:
@@ -81,54 +124,50 @@ def _count_words(passages: list[bytes], lowercase: bool) -> Counter[str]:
     chunks: Counter[str] = Counter()
     for passage in passages:
         chunks.update(passage.decode().split())
-    normalizer = sentencepiece.SentencePieceNormalizer(
-        rule_name=_MODEL_RULES, add_dummy_prefix=True, escape_whitespaces=True, remove_extra_whitespaces=True
-    )
     words: Counter[str] = Counter()
     for chunk, count in chunks.items():
-        folded = fold(re.sub(DOUBLED_QUOTE, '"', chunk), lowercase=lowercase, strip_accents=True)
-        for word in _words_of(normalizer.normalize(folded.replace("\0", " "))):
+        for word in _WORD.findall(_normalize(chunk, lowercase)):
             words[word] += count
     return words
 
 
-def _words_of(text: str) -> Iterator[str]:
-    for stretch in _STRETCH.findall(text):
-        if _IDEOGRAPH.match(stretch[-1]):
-            # Chinese words rarely follow a space, and should have one spelling wherever they stand.
-            if stretch.startswith(WORD_START):
-                yield WORD_START
-            yield from rjieba.cut(stretch.removeprefix(WORD_START))
-        else:
-            yield stretch
+def _normalize(text: str, lowercase: bool) -> str:
+    folded = fold(re.sub(DOUBLED_QUOTE, '"', text), lowercase=lowercase, strip_accents=False)
+    return _normalizer().normalize(" ".join(folded.replace("\0", " ").split()))
 
 
-def _choose_alphabet(words: Counter[str], room: int, lowercase: bool) -> dict[str, int]:
-    """The commonest characters with their counts, and then the rest of ASCII where there is room."""
+@cache
+def _normalizer() -> sentencepiece.SentencePieceNormalizer:
+    return sentencepiece.SentencePieceNormalizer(
+        rule_name=_MODEL_RULES, add_dummy_prefix=True, escape_whitespaces=True, remove_extra_whitespaces=True
+    )
+
+
+def _count_characters(words: Counter[str]) -> Counter[str]:
     characters: Counter[str] = Counter()
     for word, count in words.items():
         for character in word:
             characters[character] += count
-    del characters["▅"]  # SentencePiece's own sign for an unknown character
-    alphabet = {WORD_START: characters.pop(WORD_START, 1)}
-    uncovered = characters.total()
+    del characters[WORD_START], characters["▅"]  # the second is SentencePiece's sign for an unknown character
+    return characters
+
+
+def _choose_alphabet(characters: Counter[str], room: int) -> list[str]:
+    """The word marker and the commonest characters."""
+    alphabet, uncovered = [WORD_START], characters.total()
     allowed = uncovered * (1 - _CHARACTER_COVERAGE)
     for character, count in characters.most_common(room - 1):
         if uncovered <= allowed:
             break
-        alphabet[character] = count
+        alphabet.append(character)
         uncovered -= count
-    letters = string.ascii_lowercase if lowercase else string.ascii_letters
-    for character in letters + string.digits + string.punctuation:
-        if len(alphabet) < room:
-            alphabet.setdefault(character, max(characters[character], 1))
     return alphabet
 
 
-def _spelled_with(alphabet: dict[str, int], words: list[tuple[str, int]]) -> Counter[str]:
+def _spelled_with(alphabet: list[str], words: list[tuple[str, int]]) -> Counter[str]:
     """The words, broken at characters outside the alphabet. Every character of it occurs."""
     known = re.compile(f"[{re.escape(''.join(alphabet))}]+")
-    counts = Counter(dict.fromkeys(alphabet, 1))
+    counts = Counter(alphabet)
     for word, count in words:
         for part in known.findall(word):
             counts[part] += count
@@ -149,7 +188,7 @@ def _candidates(counts: Counter[str], limit: int) -> list[tuple[str, int]]:
     return covered.most_common(limit)
 
 
-def _train(counts: Counter[str], vocab_size: int) -> bytes:
+def _train(counts: Counter[str], vocab_size: int, with_bytes: bool) -> ModelProto:
     written = io.BytesIO()
     with tempfile.TemporaryDirectory() as scratch:
         seeds = Path(scratch, "seeds.tsv")
@@ -163,6 +202,7 @@ def _train(counts: Counter[str], vocab_size: int) -> bytes:
             vocab_size=vocab_size,
             hard_vocab_limit=False,
             character_coverage=1.0,
+            byte_fallback=with_bytes,
             control_symbols=_CONTROL_SYMBOLS,
             normalization_rule_name=_MODEL_RULES,
             add_dummy_prefix=False,  # the words carry their own markers
@@ -176,4 +216,12 @@ def _train(counts: Counter[str], vocab_size: int) -> bytes:
     # Rounded scores add up exactly, so every implementation breaks a tie ("z zz" or "zz z") the same way.
     for piece in proto.pieces:
         piece.score = round(piece.score / _SCORE_STEP) * _SCORE_STEP
-    return proto.SerializeToString()
+    return proto
+
+
+def _fill(proto: ModelProto, characters: list[str], vocab_size: int) -> None:
+    """Give the ids that are left over to the first of `characters` that have none."""
+    held, rarest = {piece.piece for piece in proto.pieces}, min(piece.score for piece in proto.pieces)
+    others = [character for character in dict.fromkeys(characters) if character not in held]
+    for character in others[: vocab_size - len(proto.pieces)]:
+        proto.pieces.add(piece=character, score=rarest)

@@ -16,14 +16,13 @@ from tensorflow_text.core.pybinds.pywrap_fast_wordpiece_tokenizer_model_builder 
 )
 
 from xlnet_ernie.text.characters import CharacterMap, Normalized, constant, join, owners_of, splits_of
-from xlnet_ernie.text.tokenizer import Tokenizer, Tokens
+from xlnet_ernie.text.tokenizer import MARKER, Tokenizer, Tokens
 
 VOCABULARY_FILE = "vocab.txt"
 SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 CONTINUATION = "##"
 LONGEST_WORD = 100  # characters; a longer word is one unknown token
 _LONGEST_PIECE = 255  # bytes; the limit of tensorflow-text's trie
-_RESERVED = re.compile(r"\[.+\]|<.+>")
 _IDEOGRAPH = re.compile(
     "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002b81f"
     "\U0002b920-\U0002ceaf\U0002f800-\U0002fa1f]"
@@ -60,7 +59,15 @@ class WordPieceTokenizer(Tokenizer):
         self._wordpiece = tensorflow_text.FastWordpieceTokenizer(
             model_buffer=constant(np.frombuffer(trie, np.uint8), tf.uint8), token_out_type=tf.int32
         )
-        self._piece_lengths = constant([len(piece.removeprefix(CONTINUATION)) for piece in pieces])
+        self._piece_lengths = constant([len(spelling) for spelling in self.spellings])
+        self._starts_word = constant([not piece.startswith(CONTINUATION) for piece in pieces], tf.bool)
+
+    def seams(self, ids: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._starts_word, ids)
+
+    @property
+    def spellings(self) -> list[str]:
+        return [piece.removeprefix(CONTINUATION) for piece in self.pieces]
 
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join(self.pieces[index] for index in ids).replace(" " + CONTINUATION, "")
@@ -116,7 +123,7 @@ def _reserved_ids(pieces: Sequence[str], special_tokens: Iterable[str]) -> set[i
         for index, piece in enumerate(pieces)
         if last_ids[piece] != index
         or piece in markers
-        or _RESERVED.fullmatch(piece)
+        or MARKER.fullmatch(piece)
         or piece.split() != [piece]
         or "\0" in piece
         or len(piece.encode()) > _LONGEST_PIECE

@@ -18,6 +18,7 @@ from xlnet_ernie.tasks.finetuning.features import Features, by_length, lay_out, 
 from xlnet_ernie.tasks.finetuning.sentences import Batcher, SentenceModel
 from xlnet_ernie.tasks.finetuning.signature import Signature, rows_agree
 from xlnet_ernie.tasks.finetuning.task import Mistake, Outputs
+from xlnet_ernie.text.excerpts import first_tokens, last_tokens
 
 ABSENT = -1e9  # the logit of an option that is only padding
 LONGEST_QUESTION = 128  # tokens, as in XLNet's RACE script
@@ -110,14 +111,12 @@ class MultipleChoice(SentenceModel):
         """A row for each real option, its place [N, 2] in `choices`, and [B] whether a question was cut."""
         text, choices = rows_agree([text, choices], "text and choices")
         places = tf.where(tf.not_equal(choices, ""))
-        lines = tf.strings.split(tf.strings.strip(text), "\n")  # never none, and the last is the question
-        tokens = self.tokenizer.tokenize(lines.values)
-        question = tf.gather(tokens.row_lengths(), lines.row_limits() - 1)
-        question = tf.minimum(question, min(LONGEST_QUESTION, self.max_length // 2))
-        splits = tf.gather(tokens.row_splits, lines.row_splits)
-        texts = tf.RaggedTensor.from_row_splits(tokens.values, splits, validate=False)
+        texts, question = self._texts(tf.strings.strip(text))
+        options = first_tokens(
+            self.tokenizer, tf.gather_nd(choices, places), self.max_length * self.max_windows
+        )
         features, cut = lay_out(
-            [texts, self.tokenizer.tokenize(tf.gather_nd(choices, places))],
+            [texts, options],
             self.backbone.kind,
             self.tokenizer.special,
             self.max_length,
@@ -127,6 +126,26 @@ class MultipleChoice(SentenceModel):
         )
         truncated = tf.math.unsorted_segment_sum(tf.cast(cut, tf.int32), places[:, 0], tf.size(text)) > 0
         return features, places, truncated
+
+    def _texts(self, text: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
+        """Each text's ids, less a middle that no window reaches, and [B] how many at the end are kept."""
+        longest = min(LONGEST_QUESTION, self.max_length // 2)
+        enough = self.max_length * self.max_windows + longest
+        question = tf.strings.regex_replace(text, r"^\C*\n", "", replace_global=False)  # \C is any byte
+        before = tf.strings.length(text) - tf.strings.length(question)
+        passage = tf.strings.substr(text, tf.zeros_like(before), before)
+        both = tf.reshape(tf.stack([passage, question], 1), [-1])
+        starts = first_tokens(self.tokenizer, both, enough, by_line=True)
+        asked = starts.row_lengths()[1::2]
+        ids, splits = starts.values, starts.row_splits[::2]
+
+        def with_endings() -> tuple[tf.Tensor, tf.Tensor]:
+            endings = last_tokens(self.tokenizer, tf.where(asked >= enough, question, ""), longest)
+            joined = tf.concat([tf.RaggedTensor.from_row_splits(ids, splits, validate=False), endings], 1)
+            return joined.values, joined.row_splits
+
+        parts = tf.cond(tf.reduce_any(asked >= enough), with_endings, lambda: (ids, splits))
+        return tf.RaggedTensor.from_row_splits(*parts, validate=False), tf.minimum(asked, longest)
 
     def _choose(self, text: tf.Tensor, choices: tf.Tensor) -> dict[str, tf.Tensor]:
         features, places, truncated = self._options(text, choices)

@@ -24,6 +24,7 @@ from xlnet_ernie.tasks.finetuning.documents import DocumentReader
 from xlnet_ernie.tasks.finetuning.features import Features, by_length, lay_out
 from xlnet_ernie.tasks.finetuning.signature import Signature, plain, rows_agree
 from xlnet_ernie.tasks.finetuning.windows import summarize
+from xlnet_ernie.text.excerpts import first_tokens
 from xlnet_ernie.text.tokenizer import Tokenizer, tokenizer_from_config
 
 log = logging.getLogger(__name__)
@@ -124,7 +125,9 @@ class TextEncoder(keras.Model):
 
     def features(self, texts: Sequence[tf.Tensor]) -> tuple[Features, tf.Tensor]:
         """One string tensor [B], or two for pairs, as the backbone's rows, and [B] whether each was cut."""
-        parts = [self.tokenizer.tokenize(text) for text in rows_agree(texts, "text and text_pair")]
+        enough = self.max_length * self.max_windows  # more than is read, which shows that some is left
+        texts = rows_agree(texts, "text and text_pair")
+        parts = [first_tokens(self.tokenizer, text, enough) for text in texts]
         return lay_out(parts, self.backbone.kind, self.tokenizer.special, self.max_length, self.max_windows)
 
     def report_truncation(self, cut: int, rows: int) -> None:
