@@ -68,6 +68,8 @@ def test_finetune_evaluate_predict_export_and_query_agree(pretrained, cli, tmp_p
 
     predicted = [json.loads(line) for line in cli("predict", model, dev).splitlines()]
     assert [row["label"] for row in predicted] == labels
+    assert [row["row"] for row in predicted] == list(range(2, len(labels) + 2))  # below the header
+    predicted = [row | {"row": row["row"] - 1} for row in predicted]
     lines = "\n".join([json.dumps({"text": texts[0]}), *texts[1:]])
     assert [json.loads(line) for line in cli("predict", model, stdin=lines).splitlines()] == predicted
 
@@ -75,6 +77,7 @@ def test_finetune_evaluate_predict_export_and_query_agree(pretrained, cli, tmp_p
     with Server(tmp_path / "topics") as server:
         served = cli("query", "--target", f"127.0.0.1:{server.port}", stdin=lines).splitlines()
     for line, row in zip(served, predicted, strict=True):
+        assert json.loads(line)["row"] == row["row"]
         np.testing.assert_allclose(json.loads(line)["probabilities"], row["probabilities"], atol=1e-5)
 
 

@@ -110,6 +110,7 @@ def test_a_task_goes_from_a_file_to_its_predictions(cli, tmp_path, monkeypatch, 
     first = json.loads(lines[0])
     assert len(lines) == len(ROWS) and first.keys() >= set(case.outputs.split())
     assert first.keys() == json.loads(blank).keys()
+    first["row"] = 1  # on standard input, the line
     assert json.loads(typed) == {key: pytest.approx(value, abs=1e-5) for key, value in first.items()}
 
     data.write_text("text\nno label here\n")

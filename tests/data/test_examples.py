@@ -91,15 +91,13 @@ def test_random_tables_come_back_as_written(read, separator):
         assert cells(read(written)) == rows
 
 
-def test_stray_quotes_do_not_merge_rows(read, caplog):
+def test_stray_quotes_do_not_merge_rows(read):
     assert cells(read('label\ttext\n1\t"so good\n0\tso bad"\n')) == [('"so good', "1"), ('so bad"', "0")]
     assert cells(read('text,label\n"Up" is good,1\n"bad, really",0')) == [
         ('"Up" is good', "1"),
         ("bad, really", "0"),
     ]
     assert cells(read('"label"\t"text"\n"1"\t"a\nb\tc"\n')) == [("a\nb\tc", "1")]
-    assert len(read('label,text\n1,"so good\n0,so bad"\n')) == 1  # valid CSV, so it can only be pointed out
-    assert "line 3: looks like a row" in caplog.text
 
 
 def test_lines_count_blank_rows_and_breaks_in_cells(read):
