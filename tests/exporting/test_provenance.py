@@ -1,9 +1,12 @@
 import json
+import shutil
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 import tensorflow as tf
 
+from tests.checkpoints.samples import edit_json
 from tests.exporting.custom import Custom, scaled
 from xlnet_ernie.checkpoints.record import RECORD_FILE, FineTuningRecord, Quote
 from xlnet_ernie.exporting.provenance import provenance
@@ -71,3 +74,20 @@ def test_a_damaged_record_only_warns(model, tmp_path, monkeypatch):
     (tmp_path / RECORD_FILE).write_text("{")
     assert "fine_tuning" not in provenance(model, tmp_path)
     assert len(warnings) == 1 and "is not valid JSON" in warnings[0]
+
+
+@pytest.mark.parametrize("name", ["finetuned", "xlnet"])
+def test_nothing_private_is_taken_from_a_folder_of_the_first_release(model, tmp_path, name):
+    folder = shutil.copytree(
+        Path(__file__).parents[1] / "compatibility/stored/1/models" / name, tmp_path / name
+    )
+    if name == "finetuned":
+        settings = json.loads((folder / RECORD_FILE).read_bytes())["settings"] | {"from": "/private/base"}
+        quote = {"text": "private", "expected": "private", "predicted": "private"}
+        edit_json(folder / RECORD_FILE, settings=settings, worst=[quote])
+    else:
+        recipe = json.loads((folder / RUN_FILE).read_bytes())["recipe"]
+        edit_json(folder / RUN_FILE, recipe=recipe | {"from": "/private/base", "lexicon": "/private/names"})
+    facts = provenance(model, folder)
+    assert facts.get("fine_tuning", facts.get("pretraining"))["held_out"]
+    assert "private" not in json.dumps(facts) and "/" not in json.dumps(facts)

@@ -19,6 +19,10 @@ def export(
     int8: Annotated[
         bool, typer.Option("--int8", help="Add int8 weights, which `serve` runs faster and less exactly.")
     ] = False,
+    allow_breaking: Annotated[
+        bool,
+        typer.Option("--allow-breaking", help="Publish even if clients of the latest version would break."),
+    ] = False,
 ) -> None:
     """Publish a model as the next version in DIR: a SavedModel that takes raw text."""
     from xlnet_ernie.checkpoints.source import check_source
@@ -30,4 +34,4 @@ def export(
     from xlnet_ernie.exporting.saved_model import publish
     from xlnet_ernie.tasks.finetuning.catalog import load_model
 
-    print(publish(load_model(model, max_length, max_windows), out, source, int8))
+    print(publish(load_model(model, max_length, max_windows), out, source, int8, allow_breaking))

@@ -14,6 +14,7 @@ from xlnet_ernie.exporting.checks import check_export
 from xlnet_ernie.exporting.lite_blocks import faster_form
 from xlnet_ernie.exporting.provenance import provenance
 from xlnet_ernie.exporting.stand_in import StandIn, obstacle
+from xlnet_ernie.exporting.succession import check_succession
 from xlnet_ernie.exporting.versions import add_version
 from xlnet_ernie.exporting.warmup import write_warmup
 from xlnet_ernie.files import as_path
@@ -24,26 +25,37 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 
-def export(model: TextEncoder, folder: str | Path, *, int8: bool = False) -> Path:
-    """Publish `model` as `folder/N`, one past the highest version there, and return that path.
+def export(
+    model: TextEncoder, folder: str | Path, *, int8: bool = False, allow_breaking: bool = False
+) -> Path:
+    """Publish `model` as `folder/N`, one past the highest version it has had, and return that path.
 
     It appears whole, and only once it has loaded as in TF Serving and given the model's answers.
     With `int8`, our server runs the encoder with int8 weights. The stock server ignores them.
+    Without `allow_breaking`, it must keep the signatures, inputs, outputs and labels of the latest version.
     """
     if not isinstance(model, TextEncoder):
         raise UserError(
             f"export takes a TextEncoder or a fine-tuned model, not a {type(model).__name__}. "
             "Save it with save_pretrained, and load it with TextEncoder.from_pretrained."
         )
-    return publish(model, as_path(folder), int8=int8)
+    return publish(model, as_path(folder), int8=int8, allow_breaking=allow_breaking)
 
 
-def publish(model: TextEncoder, folder: Path, source: Path | str | None = None, int8: bool = False) -> Path:
+def publish(
+    model: TextEncoder,
+    folder: Path,
+    source: Path | str | None = None,
+    int8: bool = False,
+    allow_breaking: bool = False,
+) -> Path:
     """`export`, recording the folder or hub name that the model has just been loaded from."""
     if int8 and (reason := obstacle(model)):
         raise UserError(f"this model has no int8 form, since {reason}")
 
     def write(version: Path) -> None:
+        if not allow_breaking:
+            check_succession(model, folder)
         extra = version / "assets.extra"
         extra.mkdir()
         log.info("Writing the SavedModel")
@@ -58,6 +70,8 @@ def publish(model: TextEncoder, folder: Path, source: Path | str | None = None, 
         write_json(extra / "xlnet_ernie.json", about | {"provenance": provenance(model, source)})
         log.info("Checking that it loads, and answers as the model does")
         check_export(model, version)
+        if not allow_breaking:
+            check_succession(model, folder)  # another export may have finished meanwhile
 
     with _true_float32():
         return add_version(folder, write)

@@ -1,10 +1,13 @@
 """The numbered folders that TF Serving reads as versions."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from glob import glob
 from pathlib import Path
 
 from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG, MARKER
@@ -12,6 +15,7 @@ from xlnet_ernie.errors import FileError
 from xlnet_ernie.files import PARTIAL, atomic_folder, check_output_folder
 
 _HIGHEST = 2**63 - 1  # servers skip a name that is a higher number
+PUBLISHED = ".published"  # an empty file for each number that has been given. Servers ignore the folder.
 
 
 def check_versions_folder(folder: Path) -> None:
@@ -22,6 +26,12 @@ def check_versions_folder(folder: Path) -> None:
         )
     check_output_folder(_hidden(folder))
     _next_version(folder)
+
+
+def latest_version(folder: Path) -> Path | None:
+    """The highest version that holds a SavedModel."""
+    versions = sorted(_numbered(folder).items(), reverse=True)
+    return next((path for _, path in versions if any(path.glob("saved_model.pb*"))), None)
 
 
 def add_version(folder: Path, write: Callable[[Path], None]) -> Path:
@@ -50,6 +60,8 @@ def _number(ready: Path) -> Path:
         except OSError:
             if not os.path.lexists(version):
                 raise
+    (version.parent / PUBLISHED).mkdir(exist_ok=True)
+    (version.parent / PUBLISHED / version.name).touch()
     descriptor = os.open(version.parent, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -59,12 +71,26 @@ def _number(ready: Path) -> Path:
 
 
 def _next_version(folder: Path) -> Path:
-    names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
-    numbers = [int(name) for name in names if name.isascii() and name.isdecimal()]
-    latest = max((number for number in numbers if number <= _HIGHEST), default=0)
+    """A number is never given twice: clients, logs and caches may know a version that has been taken away."""
+    latest = max([0, *_numbered(folder), *_numbered(folder / PUBLISHED), *_set_aside(folder)])
     if latest == _HIGHEST:
         raise FileError(folder, f"holds version {latest}, and a server reads none higher")
     return folder / str(latest + 1)
+
+
+def _numbered(folder: Path) -> dict[int, Path]:
+    paths = folder.iterdir() if folder.is_dir() else ()
+    numbered = {int(path.name): path for path in paths if path.name.isascii() and path.name.isdecimal()}
+    return {number: path for number, path in numbered.items() if number <= _HIGHEST}
+
+
+def _set_aside(folder: Path) -> list[int]:
+    """The numbers of versions that were renamed, as to 2.bad or old/2. The first release recorded none."""
+    # Unlike Path's, this glob bears with another export renaming its folder.
+    find = partial(glob, root_dir=folder, include_hidden=True)
+    found = [*find("*/saved_model.pb*"), *find("*/*/saved_model.pb*")]
+    names = [Path(file).parent.name for file in found if not file.startswith(PARTIAL)]
+    return [int(match[1]) for name in names if (match := re.match("[^0-9]*([0-9]{1,3})(?![0-9])", name))]
 
 
 def _hidden(folder: Path) -> Path:
