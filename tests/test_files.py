@@ -162,3 +162,13 @@ def test_a_file_is_replaced_whole_or_not_at_all(result):
     assert contents(result) == {"model.json": "old"}
     write_atomically(result / "model.json", "新")
     assert [path.read_bytes() for path in result.iterdir()] == ["新".encode()]
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_result_that_arrives_meanwhile_is_kept(tmp_path, exists):
+    folder = tmp_path if exists else tmp_path / "new"
+    with pytest.raises(FileError, match="another run"), atomic_folder(folder, marker="model.json") as slow:
+        (slow / "model.json").write_text("slow")
+        with atomic_folder(folder, marker="model.json") as quick:
+            (quick / "model.json").write_text("quick")
+    assert contents(folder) == {"model.json": "quick"}

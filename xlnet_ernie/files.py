@@ -6,7 +6,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from xlnet_ernie.errors import FileError
@@ -34,12 +34,13 @@ def check_output_folder(
     `overwrite` allows replacing an earlier result, known by its `marker` file, and no other folder.
     An entry named `ignore` does not count.
     """
+    folder = as_path(folder)
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise FileError(nearest, "is a file, and a folder is needed here")
     if not os.access(nearest, os.W_OK):
         raise FileError(nearest, "no permission to write here")
-    if not folder.exists() or not set(_contents(folder)) - {ignore}:
+    if not folder.exists() or not set(contents(folder)) - {ignore}:
         return
     if marker is None or not (folder / marker).exists():
         raise FileError(folder, "already holds other files. Choose a new or empty folder.")
@@ -52,7 +53,12 @@ def check_output_folder(
 
 @contextmanager
 def atomic_folder(
-    folder: Path, *, marker: str | None = None, stale: Iterable[str] = (), replace: bool = True
+    folder: Path,
+    *,
+    marker: str | None = None,
+    stale: Iterable[str] = (),
+    replace: bool = True,
+    overwrite: bool = True,
 ) -> Iterator[Path]:
     """Yield an empty folder whose contents become `folder`'s if the block succeeds.
 
@@ -61,25 +67,35 @@ def atomic_folder(
     arrives last, and only the new result's names and the `stale` ones are replaced. Without a marker, all
     that the folder held at the start is replaced.
 
+    A result that another writer has put there meanwhile is kept, and so is any without `overwrite`: that is a
+    `FileError`. Hold a folder that exists, with `locked` or `held`.
     Without `replace`, a folder that someone else has filled meanwhile is kept, and that is an OSError.
     """
-    folder = folder.resolve()
+    folder = as_path(folder).resolve()
+    earlier = _identity(folder, marker) if overwrite else None
     folder.parent.mkdir(parents=True, exist_ok=True)
     inside = replace and folder.is_dir()
     if inside and marker is None:
-        stale = _contents(folder)
+        stale = contents(folder)
     staging = _beside(folder / "new" if inside else folder)
     staging.mkdir()
     try:
         yield staging
         for path in (*staging.rglob("*"), staging):
             _sync(path)
-        if replace and folder.is_dir():
+        if not (replace and folder.is_dir()):
+            try:
+                staging.replace(folder)
+                _sync(folder.parent)
+                return
+            except OSError:
+                if not (replace and staging.exists() and folder.is_dir()):
+                    raise
+        with nullcontext() if inside else locked(folder):
+            if _identity(folder, marker) != earlier:
+                raise FileError(folder, "was written by another run meanwhile. Choose another folder.")
             _move_into(folder, staging, marker, stale)
-            _sync(folder)
-        else:
-            staging.replace(folder)
-            _sync(folder.parent)
+        _sync(folder)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
@@ -98,6 +114,7 @@ def write_atomically(path: Path, text: str) -> None:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold a folder, which is made if need be and then not left empty. The lock dies with the process."""
+    folder = as_path(folder)
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / LOCK  # a file, since over NFS a lock on a folder holds on one host only
@@ -117,6 +134,11 @@ def locked(folder: Path) -> Iterator[None]:
                     folder.rmdir()
 
 
+def held(folder: Path) -> AbstractContextManager[None]:
+    """`locked`, if the folder exists. A new one can then still appear by one rename."""
+    return locked(folder) if folder.is_dir() else nullcontext()
+
+
 def discard(folder: Path) -> None:
     """Delete a folder so that no part of it is ever seen under its name."""
     shutil.rmtree(folder.rename(_beside(folder)))
@@ -128,9 +150,17 @@ def remove_partials(folder: Path) -> None:
         shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
 
 
-def _contents(folder: Path) -> list[str]:
+def contents(folder: Path) -> list[str]:
     """The names in a folder, less what a killed writer left there."""
     return [path.name for path in folder.iterdir() if not path.name.startswith(PARTIAL) and path.name != LOCK]
+
+
+def _identity(folder: Path, marker: str | None) -> tuple[int, int] | None:
+    """What tells the folder's result from the next one, or None if it holds none."""
+    if marker is None or not (folder / marker).exists():
+        return None
+    status = (folder / marker).stat()
+    return status.st_ino, status.st_mtime_ns
 
 
 def _beside(path: Path) -> Path:
@@ -139,8 +169,8 @@ def _beside(path: Path) -> Path:
 
 def _move_into(folder: Path, staging: Path, marker: str | None, stale: Iterable[str]) -> None:
     """The old marker leaves first, so it never vouches for a mixture. A failure undoes every move."""
-    new = sorted(_contents(staging), key=lambda name: name == marker)
-    old = sorted({*new, *stale}.intersection(_contents(folder)), key=lambda name: name != marker)
+    new = sorted(contents(staging), key=lambda name: name == marker)
+    old = sorted({*new, *stale}.intersection(contents(folder)), key=lambda name: name != marker)
     aside = _beside(folder / "old")
     aside.mkdir()
     moves = [(folder / name, aside / name) for name in old] + [

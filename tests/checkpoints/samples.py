@@ -2,6 +2,7 @@
 
 import json
 import string
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -38,6 +39,16 @@ def random_checkpoint(backbone, heads=(), **changes):
         tuple(TaskRecord(name=head.task, task_id=0) for head in maps if not head.fine_tuned),
         FineTuning(task="classify", labels=LABELS, pair=True, max_length=17) if "classify" in heads else None,
     )
+
+
+def fine_tuned(backbone, task, **changes):
+    """A model for tag, rank or choice."""
+    model, labels = random_checkpoint(backbone, **changes), ("PER", "地名") * (task == "tag")
+    rng, units = np.random.default_rng(1), 2 * len(labels) + 1
+    shapes = {"out.kernel": (12, units), "out.bias": (units,)}
+    head = {name: rng.normal(0, 0.3, shape).astype("float32") for name, shape in shapes.items()}
+    tuning = FineTuning(task=task, labels=labels, pair=task != "tag", max_length=17)
+    return replace(model, heads={task: head}, fine_tuning=tuning)
 
 
 def as_bits(weights):

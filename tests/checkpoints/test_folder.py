@@ -1,14 +1,19 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from threading import Barrier
 
 import numpy as np
 import pytest
 
 from tests.checkpoints.samples import assert_same_model, edit_json, random_checkpoint
 from xlnet_ernie.checkpoints.checkpoint import InputFile, TaskRecord
+from xlnet_ernie.checkpoints.converting import write_hugging_face
 from xlnet_ernie.checkpoints.folder import MARKER, WEIGHTS, save_model, write_model
 from xlnet_ernie.checkpoints.loading import load_checkpoint, load_model_tokenizer
 from xlnet_ernie.checkpoints.record import RECORD_FILE
 from xlnet_ernie.errors import FileError, UserError
+from xlnet_ernie.files import locked
+from xlnet_ernie.report.page import page
 
 
 @pytest.fixture
@@ -103,3 +108,59 @@ def test_missing_weights_are_named(folder):
     (folder / WEIGHTS).unlink()
     with pytest.raises(FileError, match=f"{WEIGHTS}: cannot be read: No such file"):
         load_checkpoint(folder)
+
+
+@pytest.mark.parametrize(
+    ("text", "stays"), [(page("The old model"), False), ("<p>My own notes", True)], ids=["ours", "theirs"]
+)
+def test_the_old_models_report_goes_with_it(model, folder, text, stays):
+    (folder / "report.html").write_text(text, encoding="utf-8")
+    save_model(model, folder, overwrite=True)
+    assert (folder / "report.html").exists() == stays
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        (MARKER, '{"format_version": 99}', "has format version 99.*Upgrade"),
+        (RECORD_FILE, '{"format_version": 99}', "has format version 99.*Upgrade"),
+        ("run.json", '{"format_version": 1, "recipe": {}}', "holds a pre-training run"),
+        ("spiece.model", "mine", "Move away the one that is not the model's"),
+    ],
+)
+def test_what_overwriting_would_spoil_is_left_alone(folder, name, text, message):
+    (folder / name).write_text(text)
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    with pytest.raises(FileError, match=message):
+        save_model(random_checkpoint("ernie"), folder, overwrite=True)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_damaged_model_can_be_overwritten(model, folder):
+    (folder / MARKER).write_text("{")
+    save_model(model, folder, overwrite=True)
+    assert_same_model(load_checkpoint(folder), model)
+
+
+@pytest.mark.parametrize("write", [save_model, write_hugging_face])
+def test_of_two_writers_to_a_new_folder_one_is_refused(write, tmp_path, monkeypatch):
+    models, together = (
+        [random_checkpoint("ernie", layers=layers) for layers in (1, 2)],
+        Barrier(2, timeout=60),
+    )
+    kind = type(models[0].tokenizer)
+    save = kind.save
+    monkeypatch.setattr(kind, "save", lambda *arguments: (save(*arguments), together.wait()))
+    with ThreadPoolExecutor(2) as threads:
+        errors = [
+            run.exception() for run in [threads.submit(write, each, tmp_path / "new") for each in models]
+        ]
+    assert {type(error) for error in errors} == {type(None), FileError}
+    assert_same_model(load_checkpoint(tmp_path / "new"), models[errors.index(None)])
+    assert not list(tmp_path.rglob(".*"))
+
+
+@pytest.mark.parametrize("write", [save_model, write_hugging_face])
+def test_a_folder_that_a_run_is_about_to_fill_is_refused(write, model, tmp_path):
+    with locked(tmp_path / "run"), pytest.raises(FileError, match="in use by another run"):
+        write(model, tmp_path / "run")

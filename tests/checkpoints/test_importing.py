@@ -175,3 +175,9 @@ def test_faults_in_the_weights(folder):
     path.unlink()
     with pytest.raises(FileError, match="has no weights"):
         load_checkpoint(folder)
+
+
+def test_a_classifier_without_its_pooler_is_refused(folder):
+    edit_tensors(folder, without("pooler"))
+    with pytest.raises(FileError, match="not the pooler that it reads"):
+        load_checkpoint(folder)

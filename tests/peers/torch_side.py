@@ -92,6 +92,8 @@ def auto(folder, name, auto_class, texts, pairs):
     """What a user of transformers gets from raw text. `name` is a hub name or a folder."""
     inputs = transformers.AutoTokenizer.from_pretrained(name)(texts, pairs, padding=True, return_tensors="pt")
     model, report = getattr(transformers, auto_class).from_pretrained(name, output_loading_info=True)
+    if "MultipleChoice" in auto_class:  # two options a question
+        inputs = {key: values.unflatten(0, (-1, 2)) for key, values in inputs.items()}
     labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
     facts = {"class": type(model).__name__, "missing": sorted(report["missing_keys"]), "labels": labels}
     results = {**inputs, "output": model(**inputs)[0], **facts}

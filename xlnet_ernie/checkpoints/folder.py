@@ -5,21 +5,28 @@ from pathlib import Path
 import numpy as np
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning, InputFile, TaskRecord
+from xlnet_ernie.checkpoints.checksums import check_file, checksum, settings_checksum
+from xlnet_ernie.checkpoints.damage import check_finite, check_labels, check_vocabulary, check_zeros
 from xlnet_ernie.checkpoints.names import OPTIONAL, backbone_entries
 from xlnet_ernie.checkpoints.record import RECORD_FILE, FineTuningRecord
-from xlnet_ernie.checkpoints.source import MARKER
+from xlnet_ernie.checkpoints.source import (
+    FORMAT_VERSION,
+    MARKER,
+    VOCABULARIES,
+    check_model_folder,
+    check_replaceable,
+)
 from xlnet_ernie.checkpoints.tensor_files import Tensors, read_tensors, write_tensors
 from xlnet_ernie.config import EncoderConfig, Settings, check_version
-from xlnet_ernie.data.stored import read_json, write_json
+from xlnet_ernie.data.stored import read_bytes, read_json, write_json
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.files import as_path, atomic_folder, check_output_folder
-from xlnet_ernie.text.loading import load_tokenizer
+from xlnet_ernie.files import as_path, atomic_folder, held
+from xlnet_ernie.text.loading import TOKENIZER_FILES, load_tokenizer
 from xlnet_ernie.text.tokenizer import Tokenizer
 from xlnet_ernie.text.unigram import MODEL_FILE
-from xlnet_ernie.text.wordpiece import VOCABULARY_FILE
 
-FORMAT_VERSION = 2
 WEIGHTS = "weights.safetensors"  # tensors are named backbone/NAME and heads/TASK/NAME
+_REPORT_SIGN = b'<meta name="generator" content="xlnet-ernie report">'
 
 
 class _Contents(Settings):
@@ -28,20 +35,24 @@ class _Contents(Settings):
     tasks: tuple[TaskRecord, ...] = ()
     fine_tuning: FineTuning | None = None
     lexicon: InputFile | None = None
+    checksums: dict[str, str] | None = None  # by file, from version 2 on
 
 
 def save_model(checkpoint: Checkpoint, folder: str | Path, *, overwrite: bool = False) -> None:
     """`write_model`, to a new or empty folder, or with `overwrite` to one that holds a model."""
     folder = as_path(folder)
-    check_output_folder(folder, overwrite=overwrite, marker=MARKER)
-    write_model(checkpoint, folder)
+    check_model_folder(folder, overwrite)
+    with held(folder):
+        write_model(checkpoint, folder, overwrite=overwrite)
 
 
-def write_model(checkpoint: Checkpoint, folder: Path, record: FineTuningRecord | None = None) -> None:
+def write_model(
+    checkpoint: Checkpoint, folder: Path, record: FineTuningRecord | None = None, *, overwrite: bool = True
+) -> None:
     """Write the model in place of any that is in the folder. Other files stay. A reader sees all or none."""
-    vocabulary = MODEL_FILE if (folder / MODEL_FILE).exists() else VOCABULARY_FILE
-    stale = (vocabulary, RECORD_FILE) if (folder / MARKER).exists() else ()
-    with atomic_folder(folder, marker=MARKER, stale=stale) as staging:
+    check_replaceable(folder)
+    stale = (*VOCABULARIES, RECORD_FILE, *_report(folder)) if (folder / MARKER).exists() else ()
+    with atomic_folder(folder, marker=MARKER, stale=stale, overwrite=overwrite) as staging:
         _write_files(checkpoint, staging)
         if record is not None:
             write_json(staging / RECORD_FILE, record.model_dump(mode="json"), indent=None)
@@ -64,10 +75,34 @@ def read_model(folder: Path) -> Checkpoint:
     _check_backbone(backbone, contents.encoder, path)
     if contents.fine_tuning and contents.fine_tuning.task not in heads:
         raise FileError(path, f"has no {contents.fine_tuning.task} head, which {MARKER} calls for")
-    tokenizer = read_tokenizer(folder, contents.encoder)
-    return Checkpoint(
+    tokenizer = read_own_tokenizer(folder)
+    model = Checkpoint(
         contents.encoder, tokenizer, backbone, heads, contents.tasks, contents.fine_tuning, contents.lexicon
     )
+    if contents.checksums is not None:
+        check_file(path, contents.checksums, MARKER)
+    else:
+        head = heads[contents.fine_tuning.task] if contents.fine_tuning else {}
+        for weights in (backbone, head):
+            check_zeros(weights, tokenizer.vocab_size, path, may_be_pruned=False)
+        check_labels(model, folder / MARKER)
+    check_finite(model, path)
+    return model
+
+
+def read_own_tokenizer(folder: Path) -> Tokenizer:
+    """The tokenizer of a folder that `write_model` wrote. The weights need not be there."""
+    contents = _read_contents(folder / MARKER)
+    if (checksums := contents.checksums) is not None:
+        for name in (MARKER, *TOKENIZER_FILES):
+            if name in checksums:
+                check_file(folder / name, checksums, MARKER)
+        if MODEL_FILE not in checksums and (folder / MODEL_FILE).exists():  # it would be read first
+            raise FileError(folder / MODEL_FILE, "was not saved with this model. Move it away.")
+    tokenizer = read_tokenizer(folder, contents.encoder)
+    if checksums is None:
+        check_vocabulary(folder, tokenizer.vocab_size, contents.encoder.vocab_size, most_padding=0.01)
+    return tokenizer
 
 
 def read_tokenizer(folder: Path, config: EncoderConfig) -> Tokenizer:
@@ -77,6 +112,12 @@ def read_tokenizer(folder: Path, config: EncoderConfig) -> Tokenizer:
         sizes = f"its tokenizer has {tokenizer.vocab_size:,} tokens, and its model only {config.vocab_size:,}"
         raise FileError(folder, sizes)
     return tokenizer
+
+
+def _report(folder: Path) -> list[str]:
+    """The page about the model, unless the file of that name is the user's own."""
+    path = folder / "report.html"
+    return [path.name] if path.is_file() and _REPORT_SIGN in read_bytes(path, 256) else []
 
 
 def _write_files(checkpoint: Checkpoint, folder: Path) -> None:
@@ -95,7 +136,9 @@ def _write_files(checkpoint: Checkpoint, folder: Path) -> None:
     )
     write_tensors(folder / WEIGHTS, tensors)
     checkpoint.tokenizer.save(folder)
-    write_json(folder / MARKER, contents.model_dump(mode="json"))
+    values = contents.model_dump(mode="json")
+    checksums = {path.name: checksum(path) for path in sorted(folder.iterdir())}
+    write_json(folder / MARKER, values | {"checksums": checksums | {MARKER: settings_checksum(values)}})
 
 
 def _read_contents(path: Path) -> _Contents:

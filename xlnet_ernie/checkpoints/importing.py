@@ -9,9 +9,19 @@ from typing import Any
 import numpy as np
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning, TaskRecord
+from xlnet_ernie.checkpoints.damage import check_finite, check_vocabulary, check_zeros
 from xlnet_ernie.checkpoints.folder import read_tokenizer
 from xlnet_ernie.checkpoints.foreign_config import read_config, uses_task_table
-from xlnet_ernie.checkpoints.names import HEADS, OPTIONAL, PREFIXES, Entry, HeadMap, backbone_entries
+from xlnet_ernie.checkpoints.names import (
+    HEADS,
+    OPTIONAL,
+    OUR_KEY,
+    PREFIXES,
+    Entry,
+    HeadMap,
+    backbone_entries,
+    tag_names,
+)
 from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG
 from xlnet_ernie.checkpoints.tensor_files import WEIGHT_FILES, Tensors, read_tensors
 from xlnet_ernie.config import EncoderConfig
@@ -20,8 +30,8 @@ from xlnet_ernie.errors import FileError
 
 log = logging.getLogger(__name__)
 
-OUR_KEY = "xlnet_ernie"  # in config.json: what `convert` knew of a fine-tuned model and theirs has no key for
 LONGEST_WINDOW = 512
+FOREIGN_PADDING = 0.25  # the most of a word table that is taken to be spare rows
 MULTI_LABEL, REGRESSION = "multi_label_classification", "regression"  # values of their problem_type
 _BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
 
@@ -35,6 +45,7 @@ def read_hugging_face(folder: Path, title: str) -> Checkpoint:
     if path is None:
         raise FileError(title, "has no weights: neither model.safetensors nor pytorch_model.bin is there")
     tokenizer = read_tokenizer(folder, config)
+    check_vocabulary(folder, tokenizer.vocab_size, config.vocab_size, FOREIGN_PADDING)
     if config.backbone == "ernie":
         config = config.replace(mask_token_id=tokenizer.special.mask)
 
@@ -51,14 +62,20 @@ def read_hugging_face(folder: Path, title: str) -> Checkpoint:
             continue  # an output table of its own, which our head has no place for
         heads[task] = {entry.ours: file.take(entry) for entry in entries}
         if head.fine_tuned:
+            if task != "tag" and "pooler.kernel" in new:
+                raise FileError(path, f"has a {task} head, and not the pooler that it reads")
             fine_tuning = _fine_tuning(task, labels, config, settings, config_path)
         else:
             tasks.append(TaskRecord(name=head.task, task_id=0))
 
+    model = Checkpoint(config, tokenizer, backbone, heads, tuple(tasks), fine_tuning)
+    check_zeros(backbone, tokenizer.vocab_size, path, may_be_pruned=True)
+    check_finite(model, path)
+
     parts = {"heads": list(heads), "new": _modules(new), "unused": _modules(file.tensors)}
     notes = [f"{kind}: {', '.join(names)}" for kind, names in parts.items() if names]
     log.info("%s", "; ".join([f"Loaded {title} into the {config.backbone} backbone", *notes]))
-    return Checkpoint(config, tokenizer, backbone, heads, tuple(tasks), fine_tuning)
+    return model
 
 
 class _File:
@@ -158,6 +175,10 @@ def _fine_tuning(
     if task == "classify":
         values["labels"] = labels
         values["options"] = {"multi_label": True} if settings.get("problem_type") == MULTI_LABEL else {}
+    if task == "tag":
+        values["labels"] = types = tuple(label[2:] for label in labels[1::2])
+        if labels != tag_names(types):
+            raise FileError(path, "id2label should list O, and then B-TYPE and I-TYPE for each type")
     return FineTuning.parse(values, f"{path}: {OUR_KEY}")
 
 

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint
-from xlnet_ernie.checkpoints.folder import read_model
+from xlnet_ernie.checkpoints.damage import check_vocabulary
+from xlnet_ernie.checkpoints.folder import read_model, read_own_tokenizer
 from xlnet_ernie.checkpoints.foreign_config import read_config
 from xlnet_ernie.checkpoints.hub import HubModel
-from xlnet_ernie.checkpoints.importing import read_hugging_face
+from xlnet_ernie.checkpoints.importing import FOREIGN_PADDING, read_hugging_face
 from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG, MARKER, check_place, check_source
-from xlnet_ernie.data.stored import read_json
+from xlnet_ernie.data.stored import peek_json, read_json
 from xlnet_ernie.text.loading import load_tokenizer
 from xlnet_ernie.text.tokenizer import Tokenizer
 
@@ -27,7 +28,13 @@ def load_checkpoint(model: Pretrained) -> Checkpoint:
 def load_model_tokenizer(model: str | Path) -> Tokenizer:
     """A model's tokenizer. No weights are fetched, and a folder need hold none."""
     source = check_place(model)
-    return load_tokenizer(source if isinstance(source, Path) else HubModel(source).folder)
+    folder = source if isinstance(source, Path) else HubModel(source).folder
+    if (folder / MARKER).is_file():
+        return read_own_tokenizer(folder)
+    tokenizer = load_tokenizer(folder)
+    if isinstance(rows := peek_json(folder / FOREIGN_CONFIG).get("vocab_size"), int):
+        check_vocabulary(folder, tokenizer.vocab_size, rows, FOREIGN_PADDING)
+    return tokenizer
 
 
 def _download(name: str) -> Path:

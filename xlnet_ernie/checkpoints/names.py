@@ -3,7 +3,7 @@
 One table serves both directions, so whatever can be imported can be converted back.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from xlnet_ernie.config import EncoderConfig
 
 # What comes before the encoder's names in a file that also has heads, by model type.
 PREFIXES = {"xlnet": "transformer.", "ernie": "ernie.", "bert": "bert."}
+OUR_KEY = "xlnet_ernie"  # in config.json: what `convert` knew of a fine-tuned model and theirs has no key for
 OPTIONAL = ("pooler.kernel", "pooler.bias", "task_embeddings")
 
 
@@ -129,8 +130,23 @@ def _permutation_lm(config: EncoderConfig, _labels: int) -> list[Entry]:
     return [Entry("bias", "lm_loss.bias", (config.vocab_size,))]
 
 
-def _linear(theirs: str) -> Callable[[EncoderConfig, int], list[Entry]]:
-    return lambda config, labels: _dense("out", theirs, config.width, labels)
+def _linear(theirs: str, units: int | None = None) -> Callable[[EncoderConfig, int], list[Entry]]:
+    return lambda config, labels: _dense("out", theirs, config.width, units or labels)
+
+
+def tag_names(types: Sequence[str]) -> tuple[str, ...]:
+    """What each output of a tagger's head stands for."""
+    return ("O", *(f"{place}-{name}" for name in types for place in "BI"))
+
+
+def _converted(task: str, backbone: str, architecture: str, theirs: str, units: int | None = None) -> HeadMap:
+    """A head that is imported only from a folder that `convert` wrote, where its meaning is known."""
+
+    def accepts(settings: dict, labels: int) -> bool:
+        is_ours = isinstance(ours := settings.get(OUR_KEY), dict) and ours.get("task") == task
+        return is_ours and (task != "rank" or labels == 1)
+
+    return HeadMap(task, backbone, architecture, _linear(theirs, units), True, accepts)
 
 
 def _single_label(settings: dict, labels: int) -> bool:
@@ -144,6 +160,12 @@ def _single_label(settings: dict, labels: int) -> bool:
 
 
 HEADS = (
+    _converted("tag", "ernie", "ForTokenClassification", "classifier"),
+    _converted("tag", "xlnet", "ForTokenClassification", "classifier"),
+    _converted("choice", "ernie", "ForMultipleChoice", "classifier", 1),
+    _converted("choice", "xlnet", "ForMultipleChoice", "logits_proj", 1),
+    _converted("rank", "ernie", "ForSequenceClassification", "classifier", 1),
+    _converted("rank", "xlnet", "ForSequenceClassification", "logits_proj", 1),
     HeadMap("classify", "ernie", "ForSequenceClassification", _linear("classifier"), True, _single_label),
     HeadMap("classify", "xlnet", "ForSequenceClassification", _linear("logits_proj"), True, _single_label),
     HeadMap("knowledge_masking", "ernie", "ForMaskedLM", _masked_lm, tied="cls.predictions.decoder.weight"),

@@ -4,16 +4,22 @@ import re
 from difflib import get_close_matches
 from pathlib import Path
 
+from xlnet_ernie.data.stored import peek_json
 from xlnet_ernie.errors import FileError, UserError
-from xlnet_ernie.files import check_output_folder
+from xlnet_ernie.files import as_path, check_output_folder, contents
 
+FORMAT_VERSION = 2  # of our model folder
 MARKER = "xlnet_ernie.json"  # the settings of a folder that we wrote
 FOREIGN_CONFIG = "config.json"  # the settings of a folder in Hugging Face layout
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]{0,95}", re.ASCII)
+VOCABULARIES = ("spiece.model", "vocab.txt")  # a model has one
 CONVERTED_FILES = {
-    *(FOREIGN_CONFIG, "model.safetensors"),
-    *("tokenizer.json", "tokenizer_config.json", "vocab.txt", "spiece.model"),
+    FOREIGN_CONFIG,
+    "model.safetensors",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    *VOCABULARIES,
 }
 
 
@@ -39,8 +45,8 @@ def check_place(model: str | Path) -> Path | str:
         raise UserError("the model's name is empty. Give a folder or a hub name.")
     if str(model).startswith(("http://", "https://")):
         raise FileError(model, "is an address. Give a folder, or a hub name in the form OWNER/NAME.")
+    path = as_path(model)
     try:
-        path = Path(model).expanduser()
         if path.is_dir():
             return path
         if path.exists():
@@ -48,8 +54,8 @@ def check_place(model: str | Path) -> Path | str:
         if isinstance(model, str) and _HUB_NAME.fullmatch(model) and not Path(path.parts[0]).exists():
             return model
         others = [other.name for other in path.parent.glob("*/")]
-    except (OSError, RuntimeError) as error:
-        raise FileError(model, f"cannot be opened: {getattr(error, 'strerror', error)}") from None
+    except OSError as error:
+        raise FileError(model, f"cannot be opened: {error.strerror}") from None
     nearest = get_close_matches(path.name, others, n=1)
     raise FileError(
         model, "no such folder" + (f". Did you mean {path.parent / nearest[0]}?" if nearest else "")
@@ -58,10 +64,32 @@ def check_place(model: str | Path) -> Path | str:
 
 def check_model_folder(folder: Path, overwrite: bool, ignore: str | None = None) -> None:
     """Refuse a place for a model, unless it is new or empty, or holds one that `overwrite` may replace."""
+    check_output_folder(folder, overwrite=True, marker=MARKER, ignore=ignore)
+    if "recipe" in peek_json(folder / "run.json"):  # its scores and logs would pass for the new model's
+        raise FileError(folder, "holds a pre-training run. Choose another folder.")
+    check_replaceable(folder)
     check_output_folder(folder, overwrite=overwrite, marker=MARKER, ignore=ignore)
 
 
+def check_replaceable(folder: Path) -> None:
+    """Refuse a model that a later release wrote, or that cannot be told from the files beside it."""
+    from xlnet_ernie.checkpoints import record
+    from xlnet_ernie.config import check_version
+
+    for name, newest in ((MARKER, FORMAT_VERSION), (record.RECORD_FILE, record.FORMAT_VERSION)):
+        check_version(peek_json(folder / name), newest, folder / name)
+    if all((folder / name).exists() for name in VOCABULARIES):
+        raise FileError(
+            folder, f"holds both {' and '.join(VOCABULARIES)}. Move away the one that is not the model's."
+        )
+
+
 def check_conversion_folder(folder: Path, overwrite: bool) -> None:
-    """Many folders have a config.json, so `overwrite` replaces only one that holds nothing but a model."""
-    only_a_model = folder.is_dir() and {path.name for path in folder.iterdir()} <= CONVERTED_FILES
-    check_output_folder(folder, overwrite=overwrite, marker="model.safetensors" if only_a_model else None)
+    """`overwrite` replaces only a folder that holds nothing but a model, and none that transformers saved."""
+    converted = (
+        folder.is_dir()
+        and set(contents(folder)) < CONVERTED_FILES
+        and "transformers_version" not in peek_json(folder / FOREIGN_CONFIG)
+    )
+    check_output_folder(folder, overwrite=overwrite, marker="model.safetensors" if converted else None)
+    check_replaceable(folder)

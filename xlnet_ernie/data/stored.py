@@ -37,5 +37,13 @@ def read_json(path: Path) -> dict[str, Any]:
     return values
 
 
+def peek_json(path: Path) -> dict[str, Any]:
+    """What a file says, or nothing if it is missing or damaged."""
+    try:
+        return read_json(path)
+    except FileError:
+        return {}
+
+
 def write_json(path: Path, values: dict[str, Any], indent: int | None = 2) -> None:
     path.write_text(json.dumps(values, indent=indent, ensure_ascii=False) + "\n", encoding="utf-8")

@@ -1,0 +1,65 @@
+"""Signs of damage that need no checksum."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint
+from xlnet_ernie.data.stored import peek_json
+from xlnet_ernie.errors import FileError
+from xlnet_ernie.text.loading import PIPELINE_FILE
+from xlnet_ernie.text.tokenizer import CONFIG_FILE
+from xlnet_ernie.text.unigram import MODEL_FILE
+from xlnet_ernie.text.wordpiece import VOCABULARY_FILE
+
+_DENSE = ("kernel", "gamma", "word_embeddings", "position_embeddings")  # none of these starts at zero
+_MOST_ZEROS = 0.2
+_SIZE_KEY = "vocabulary_size"  # in tokenizer_config.json: the user vouches for this many tokens
+
+
+def check_finite(model: Checkpoint, path: Path) -> None:
+    for weights in (model.backbone, *model.heads.values()):
+        for name, weight in weights.items():
+            if not np.isfinite(weight).all():
+                raise FileError(path, f"is damaged, or its training diverged: {name} is not finite")
+
+
+def check_zeros(weights: Mapping[str, np.ndarray], tokens: int, path: Path, may_be_pruned: bool) -> None:
+    """Pruning scatters its zeros, so where that is possible only whole rows and columns count."""
+    for name, weight in weights.items():
+        if name.endswith(_DENSE):
+            zeros = np.atleast_2d(weight[:tokens] if name == "word_embeddings" else weight) == 0
+            share = max(zeros.all(axis).mean() for axis in (0, 1)) if may_be_pruned else zeros.mean()
+            if share > _MOST_ZEROS:
+                raise FileError(path, f"is damaged: {zeros.mean():.0%} of {name} is zero. Copy it again.")
+
+
+def check_vocabulary(folder: Path, tokens: int, rows: int, most_padding: float) -> None:
+    """Refuse a vocabulary that has lost its end. `most_padding` is a share of the word table's `rows`."""
+    if tokens >= rows:
+        return
+    path = folder / (MODEL_FILE if (folder / MODEL_FILE).exists() else VOCABULARY_FILE)
+    model = peek_json(folder / PIPELINE_FILE).get("model")
+    if isinstance(model, dict) and isinstance(copy := model.get("vocab"), dict | list):
+        if tokens < len(copy):
+            raise FileError(
+                path, f"is cut short: it has {tokens:,} tokens, and {PIPELINE_FILE} {len(copy):,}"
+            )
+        return
+    # Published tables have a few dozen spare rows, or are rounded up to a multiple of a power of two.
+    padding = min(max(64, rows & -rows), 1024, most_padding * rows)
+    added = len(peek_json(folder / "added_tokens.json"))
+    if rows - tokens - added > padding and peek_json(folder / CONFIG_FILE).get(_SIZE_KEY) != tokens:
+        raise FileError(
+            path,
+            f"is cut short, or is another model's: it has {tokens:,} tokens, and the model {rows:,}. "
+            f'Copy it again. If the other rows are padding, put "{_SIZE_KEY}": {tokens} in {CONFIG_FILE}.',
+        )
+
+
+def check_labels(model: Checkpoint, path: Path) -> None:
+    if (tuning := model.fine_tuning) and tuning.labels:
+        count, bias = len(tuning.labels), model.heads[tuning.task].get("out.bias")
+        if bias is not None and len(bias) != (2 * count + 1 if tuning.task == "tag" else count):
+            raise FileError(path, f"lists {count} labels, which do not fit the head's {len(bias)} outputs")
