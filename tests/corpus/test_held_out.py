@@ -3,8 +3,12 @@ import random
 import pytest
 
 from xlnet_ernie.corpus import held_out
-from xlnet_ernie.corpus.held_out import Census, characters, cut_into_passages, document_key
+from xlnet_ernie.corpus.held_out import Census, characters, cut_into_passages, find_keys
 from xlnet_ernie.data.documents import Document, Span
+
+
+def document_key(document):
+    return find_keys(document).document
 
 
 def census_of(documents):
@@ -41,7 +45,7 @@ def test_a_large_corpus_is_capped_and_forgets_most_documents(monkeypatch):
 
 def test_copies_share_a_key_despite_title_case_and_spacing():
     key = document_key(Document(("One two.", "Three."), "A"))
-    assert key == document_key(Document(("one  two. three.",), "B"))
+    assert key == document_key(Document(("ｏne\u00a0 two. three",), "B"))
     assert key != document_key(Document(("One two.", "Four."), "A"))
 
 

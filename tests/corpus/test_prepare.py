@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 
 import numpy as np
@@ -18,7 +19,7 @@ from xlnet_ernie.corpus import survey, writing
 from xlnet_ernie.corpus.encoding import DocumentEncoder
 from xlnet_ernie.corpus.prepared import MANIFEST, PreparedCorpus, is_prepared
 from xlnet_ernie.corpus.raw import RawFiles
-from xlnet_ernie.corpus.split import ENTITY_START, FLAGS, PHRASE, PHRASE_START
+from xlnet_ernie.corpus.split import ENTITY, ENTITY_START, FLAGS, PHRASE, PHRASE_START
 from xlnet_ernie.errors import FileError, UserError
 
 DOCUMENTS = random_documents(60)
@@ -83,6 +84,47 @@ def test_copies_of_a_document_land_on_one_side(tmp_path):
     assert not train & held_out
 
 
+LINES = sorted({text for document in random_documents(150) for part in document for text in part})
+
+
+def shuffled(lines):
+    return random.Random(0).sample(lines, len(lines))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n".join(shuffled(LINES * 3)),
+        "\n".join(shuffled(LINES[:60] * 20)),
+        "\n".join(LINES + [line.replace(" ", "  ", 1).upper() for line in LINES]),
+        "\n".join(shuffled([f"{line} {line}".replace(".", "")[:70] for line in LINES] * 2)),
+        "\n\n".join(f"{line}\nAll rights reserved.\n{LINES[n // 3]}" for n, line in enumerate(LINES)),
+    ],
+    ids=["thrice", "few lines", "a space more", "as wide as wrapped prose", "in documents"],
+)
+def test_copies_of_a_line_land_on_one_side_and_no_line_is_lost(tmp_path, text):
+    (tmp_path / "a.txt").write_text(text)
+    corpus = prepare([tmp_path / "a.txt"], tmp_path / "out", tokenizer=wordpiece())
+    train, held_out = (
+        {"".join(paragraph) for document in read_back(side, wordpiece()) for paragraph in document}
+        for side in (corpus.train, corpus.held_out)
+    )
+    assert not train & held_out
+    assert train | held_out == set(filter(None, text.lower().replace(" ", "").split("\n")))
+    assert len(corpus.held_out.document_starts) - 1 >= 8
+    assert len(train) > 3 * len(held_out)
+    assert "allrightsreserved." not in held_out
+
+
+def test_spans_follow_their_paragraph_when_a_copy_goes(tmp_path):
+    rows = [{"text": f"The footer.\nzebra {line}", "entities": [[12, 17]]} for line in LINES[:60]]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    side = prepare([tmp_path / "a.jsonl"], tmp_path / "out", tokenizer=wordpiece()).held_out
+    ids, flags = side.tokens(0, side.token_count)
+    assert "footer" not in spell(wordpiece(), ids)
+    assert spell(wordpiece(), ids[flags & ENTITY > 0]).count("zebra") == 8
+
+
 def test_one_long_line_is_cut_into_passages(tmp_path):
     text = " ".join(sentence for document in DOCUMENTS for paragraph in document for sentence in paragraph)
     (tmp_path / "book.txt").write_text(text)
@@ -94,8 +136,8 @@ def test_one_long_line_is_cut_into_passages(tmp_path):
 
 def test_the_sample_is_bounded_spread_out_and_never_held_out(source, tmp_path, monkeypatch):
     monkeypatch.setattr(survey, "SAMPLE_CHARACTERS", 3000)
-    with (tmp_path / "spool").open("w+b") as spool:
-        surveyed = survey.Survey(RawFiles([source]), spool)
+    with (tmp_path / "spool").open("w+b") as spool, (tmp_path / "index").open("w+b") as index:
+        surveyed = survey.Survey(RawFiles([source]), spool, index)
         training = [
             text for document, held in surveyed.documents() if not held for text in document.paragraphs
         ]
@@ -160,12 +202,52 @@ def test_a_result_is_replaced_only_when_asked_and_only_by_a_whole_one(source, mo
     assert sorted(path.name for path in source.parent.iterdir()) == ["corpus.jsonl", "out"]
 
 
+def test_a_second_prepare_on_a_new_folder_is_refused_while_the_first_runs(source, tmp_path, monkeypatch):
+    write = preparing._write
+
+    def write_beside_another(*arguments):
+        with pytest.raises(FileError, match="in use by another run"):
+            prepare([source], tmp_path / "out", tokenizer=wordpiece(False))
+        return write(*arguments)
+
+    monkeypatch.setattr(preparing, "_write", write_beside_another)
+    prepare([source], tmp_path / "out", tokenizer=wordpiece())
+    assert PreparedCorpus.open(tmp_path / "out").tokenizer.lowercase
+    assert str(tmp_path) not in (tmp_path / "out" / MANIFEST).read_text()
+
+
+@pytest.mark.parametrize("name", ["train/mine.bin", "held-out/notes/a.txt", "tokenizer/README"])
+def test_overwriting_deletes_no_file_of_the_user(corpus, source, tmp_path, name):
+    out = shutil.copytree(corpus.folder, tmp_path / "copy")
+    (out / name).parent.mkdir(exist_ok=True)
+    (out / name).write_text("mine")
+    with pytest.raises(FileError, match=f"{name.removesuffix('/a.txt')}: is no part of the prepared corpus"):
+        prepare([source], out, tokenizer=wordpiece(), overwrite=True)
+    assert (out / name).read_text() == "mine"
+
+
+def test_a_later_format_is_not_overwritten(source, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / MANIFEST).write_text('{"format_version": 99}')
+    with pytest.raises(FileError, match="format version 99"):
+        prepare([source], tmp_path / "out", tokenizer=wordpiece(), overwrite=True)
+
+
+def test_text_that_the_tokenizer_cannot_spell_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_text("".join(f"Река течёт {number} дней.\n" for number in range(100)))
+    raw = RawFiles([tmp_path / "a.txt"])
+    with pytest.raises(UserError, match="--max-unknown"):
+        preparing.prepare_files(raw, tmp_path / "out", wordpiece(), 100, max_unknown=0.1)
+    assert not (tmp_path / "out").exists()
+    assert preparing.prepare_files(raw, tmp_path / "out", wordpiece(), 100, max_unknown=1).train.token_count
+
+
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
         ("train/tokens-00000.bin", lambda data: data[:-3], "tokens-00000.bin: is cut short"),
         ("held-out/sentences.bin", None, "sentences.bin: No such file"),
-        (MANIFEST, lambda data: data.replace(b'_version": 1', b'_version": 2, "new": 0'), "format version 2"),
+        (MANIFEST, lambda data: data.replace(b'_version": 2', b'_version": 3, "new": 0'), "format version 3"),
         (MANIFEST, lambda data: data[:50], "is not valid JSON"),
         (MANIFEST, None, "is not a prepared corpus"),
         ("tokenizer/vocab.txt", lambda data: data + b"extra\n", "is not the tokenizer"),

@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from tests.corpus.samples import random_documents, wordpiece, write_corpus
+from tests.corpus.samples import random_documents, read_back, wordpiece, write_corpus
 from xlnet_ernie.checkpoints.source import MARKER
 from xlnet_ernie.corpus.source import Corpus
+from xlnet_ernie.corpus.split import ENTITY_START
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.training.recipe import Recipe
 from xlnet_ernie.training.run_folder import RunFolder
@@ -74,7 +75,7 @@ def test_a_folder_is_reused_only_for_the_same_text_lexicon_and_tokenizer(source,
     assert Corpus(source).prepared(first.tokenizer, folder=folder).fingerprint == first.fingerprint
     other = write_corpus(tmp_path / "b.jsonl", random_documents(45, seed=1))
     for corpus, tokenizer, message in [
-        (Corpus(other), first.tokenizer, "from other text"),
+        (Corpus(other), first.tokenizer, f"from other text: {source.name} is gone"),
         (Corpus(source, lexicon=lexicon), first.tokenizer, "without a lexicon"),
         (Corpus(source), wordpiece(), "with another tokenizer"),
         (Corpus(source), None, "vocabulary size of 100, not 8,000"),
@@ -104,6 +105,29 @@ def test_runs_and_models_inside_a_folder_of_text_are_not_part_of_it(source, tmp_
     (tmp_path / "model" / MARKER).write_text('{"format_version": 1}')
     with RunFolder(tmp_path / "runs" / "first", Recipe(), before).opened():
         assert Corpus(tmp_path).fingerprint == before
+
+
+def test_checksums_name_the_file_that_changed(source, tmp_path):
+    (other := tmp_path / "more" / source.name).parent.mkdir()
+    other.write_text(source.read_text())
+    before = Corpus(source, other).checksums()
+    Corpus(source, other).prepared(wordpiece(), folder=tmp_path / "kept")
+    other.write_text('{"text": "New."}')
+    now = Corpus(source, other).checksums()
+    assert [name for name in before if before[name] != now[name]] == [f"more/{source.name}"]
+    with pytest.raises(FileError, match=f"more/{source.name} has changed"):
+        Corpus(source, other).prepared(wordpiece(), folder=tmp_path / "kept")
+
+
+def test_a_column_and_an_encoding_are_part_of_a_corpus(tmp_path):
+    rows = "".join(f"winter {n} follows the stone,第{n}天的天气 green river\n" for n in range(80))
+    (table := tmp_path / "a.csv").write_bytes(f"first,second\n{rows}".encode("utf-16-le"))
+    (lexicon := tmp_path / "terms.txt").write_bytes("天气".encode("utf-16-le"))
+    corpus = Corpus(table, text="second", encoding="utf-16-le")
+    assert corpus.fingerprint != Corpus(table, text="first", encoding="utf-16-le").fingerprint
+    plain, marked = (x.prepared(wordpiece()) for x in (corpus, corpus.with_lexicon(lexicon)))
+    assert "winter" not in str(read_back(plain.train, wordpiece()))
+    assert marked.train.flag_counts[ENTITY_START] >= 72 > plain.train.flag_counts[ENTITY_START]
 
 
 def test_a_lexicon_that_matches_nothing_gets_a_warning(source, tmp_path, caplog):

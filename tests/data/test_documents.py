@@ -121,14 +121,27 @@ def test_the_encoding_may_show_late(read):
     assert documents[-1].paragraphs[-1] == "Café."
 
 
-def test_a_stray_byte_is_a_warning(read, caplog):
-    assert read("数学很美。\n".encode() + b"a\xffb.\n")[0].paragraphs == ("数学很美。", "a\ufffdb.")
-    assert "line 2" in caplog.text
+def test_a_stray_byte_is_a_stop(read):
+    with pytest.raises(FileError, match="line 2: has bytes that are not UTF-8"):
+        read("数学很美。\n".encode() + b"a\xffb.\n")
 
 
-def test_an_unsupported_encoding_is_refused(read):
-    with pytest.raises(FileError, match="Save it as UTF-8"):
-        read("Это очень хороший фильм, и я его люблю.".encode("cp1251"))
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "~~~~~~~~~~\n\nTwo.",
+        "~~~~~~~~~~\nTwo.\n~~~~~~~~~~",
+        "~~~\n\nTwo.\n\n~~~",
+        "~~~ Two. ~~~",
+        "```\nTwo.",
+        "```sh\nTwo.\n\n```python\ncode\n```",
+        "Two.\n\n~~~\ncode\n~~~\n\n~~~~~ sh\n\ncode\n~~~~~",
+        "<!-- Two.",
+    ],
+)
+def test_a_divider_or_an_unclosed_fence_loses_nothing(read, middle):
+    (document,) = read(f"One.\n\n{middle}\n\nThree.\n", "a.md")
+    assert " ".join(document.paragraphs) == "One. Two. Three."
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
@@ -202,11 +215,3 @@ def test_public_corpora(shared_data, source, count):
     documents = [d for path in find_files([shared_data / "corpus" / source]) for d in read_documents(path)]
     assert len(documents) == count
     assert all(document.paragraphs[0] != document.title != "" for document in documents)
-
-
-def test_tables_and_markup_in_a_corpus_get_one_warning(tmp_path, caplog):
-    for name in ("a.txt", "b.CSV", "c.html"):
-        (tmp_path / name).write_text(PROSE)
-    assert len(find_files([tmp_path])) == 3
-    assert f"{tmp_path / 'b.CSV'}, {tmp_path / 'c.html'} as plain text" in caplog.text
-    assert "a.txt" not in caplog.text

@@ -1,3 +1,4 @@
+import os
 from io import BytesIO
 
 import pytest
@@ -13,10 +14,44 @@ def test_a_row_for_every_line(encoding):
     assert rows == [{"text": text} for text in ("上海很好", "", "b", "{not json}", "42")]
 
 
-def test_a_row_is_given_before_the_next_line_is_read():
-    stream = BytesIO(b"one\ntwo\n")
-    assert next(read_input_lines(stream, ["text"])) == {"text": "one"}
-    assert stream.tell() == 4
+def test_a_row_is_given_before_the_next_line_comes():
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)  # to read too far then ends the input, and does not hang
+    with os.fdopen(reading, "rb") as stream, os.fdopen(writing, "wb", buffering=0) as pipe:
+        rows = read_input_lines(stream, ["text"])
+        for text in ("one", "café", "three"):
+            pipe.write(f"{text}\n".encode())
+            assert next(rows) == {"text": text}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"order": 5} is what the log says',
+        '{"text": "a"} is what I sent',
+        '{"text": "a"}, she wrote',
+        '{"order": 5, and then it broke off',
+    ],
+)
+def test_a_line_that_only_begins_like_json_is_a_text(line):
+    assert list(read_input_lines(BytesIO(line.encode()), ["text"])) == [{"text": line}]
+
+
+@pytest.mark.parametrize(
+    "line", [b'{"text": "a', b'{"id": 1, "text": "a",}', b'{"text": "a"},', b'{"text": "a"}{"text": "b"}']
+)
+def test_a_broken_object_of_inputs_is_no_text(line):
+    with pytest.raises(FileError, match="line 1: is not valid JSON"):
+        list(read_input_lines(BytesIO(line), ["text"]))
+
+
+def test_the_encoding_can_be_named_and_a_stray_byte_is_a_stop(caplog):
+    assert list(read_input_lines(BytesIO(b"\xb9"), ["text"], encoding="cp1250")) == [{"text": "ą"}]
+    assert "Windows-1250" in caplog.text
+    rows = read_input_lines(BytesIO("很好\n".encode() + b"a\xffb\n"), ["text"])
+    assert next(rows) == {"text": "很好"}
+    with pytest.raises(FileError, match=r"line 2: .*--encoding"):
+        next(rows)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import typer
 from xlnet_ernie.cli.options import Json, Out, Overwrite
 from xlnet_ernie.cli.output import print_table
 from xlnet_ernie.errors import UserError
+from xlnet_ernie.text.coverage import MAX_UNKNOWN
 
 if TYPE_CHECKING:
     from xlnet_ernie.corpus.split import Split
@@ -19,7 +20,9 @@ DEFAULT_VOCAB_SIZE = 8000
 def prepare(
     corpus: Annotated[
         list[str],
-        typer.Argument(help="Files, folders or globs: text, Markdown, JSON Lines or WikiExtractor output."),
+        typer.Argument(
+            help="Files, folders or globs: text, Markdown, JSON Lines or WikiExtractor output. Or tables."
+        ),
     ],
     out: Out,
     tokenizer: Annotated[
@@ -38,25 +41,35 @@ def prepare(
         Path | None,
         typer.Option(metavar="FILE", help="Names and terms, one a line, to treat as knowledge spans."),
     ] = None,
+    text: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="A table's column of texts, by name or by number from 1."),
+    ] = None,
+    encoding: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The encoding of files that are not UTF-8, such as gb18030."),
+    ] = None,
+    max_unknown: Annotated[
+        float, typer.Option(min=0, max=1, help="Stop if a larger share of the tokens is unknown.")
+    ] = MAX_UNKNOWN,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Tokenize a corpus once, for any number of pre-training runs."""
     from xlnet_ernie.corpus.prepare import prepare_files
-    from xlnet_ernie.corpus.prepared import MANIFEST
     from xlnet_ernie.corpus.raw import RawFiles
-    from xlnet_ernie.files import check_output_folder
+    from xlnet_ernie.corpus.replacing import check_replaceable
 
     if tokenizer is not None and vocab_size is not None:
         raise UserError("Give --tokenizer or --vocab-size, not both: a model's vocabulary has its own size.")
-    raw = RawFiles(corpus, lexicon)
-    check_output_folder(out, overwrite=overwrite, marker=MANIFEST)  # before a model is fetched
+    raw = RawFiles(corpus, lexicon, text, encoding)
+    check_replaceable(out, overwrite)  # before a model is fetched
     given = None
     if tokenizer is not None:
         from xlnet_ernie.checkpoints.loading import load_model_tokenizer
 
         given = load_model_tokenizer(tokenizer)
-    prepared = prepare_files(raw, out, given, vocab_size or DEFAULT_VOCAB_SIZE, overwrite)
+    prepared = prepare_files(raw, out, given, vocab_size or DEFAULT_VOCAB_SIZE, overwrite, max_unknown)
 
     sides = {"train": _summary(prepared.train), "held_out": _summary(prepared.held_out)}
     pieces = prepared.tokenizer.vocab_size

@@ -4,8 +4,10 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xlnet_ernie.data.documents import Document, Span
+from xlnet_ernie.data.repeats import normalised
 from xlnet_ernie.text.sentences import sentence_starts
 
 HELD_OUT_SHARE = 0.04
@@ -17,10 +19,18 @@ CANDIDATES = 20_000
 _READABLE = re.compile(r"\w")
 
 
-def document_key(document: Document) -> bytes:
-    """Equal for documents that differ only in title, case or white space."""
-    text = "".join(document.paragraphs).lower().encode()
-    return hashlib.blake2b(text.translate(None, b" \t\r\n"), digest_size=12).digest()
+class Keys(NamedTuple):
+    """Hashes of normalised text, so equal for copies. The title is no part of them."""
+
+    document: bytes
+    paragraphs: list[bytes]
+    sizes: list[int]  # of the paragraphs, in characters
+
+
+def find_keys(document: Document) -> Keys:
+    texts = [normalised(paragraph).encode() for paragraph in document.paragraphs]
+    whole, *parts = (hashlib.blake2b(text, digest_size=12).digest() for text in (b"".join(texts), *texts))
+    return Keys(whole, parts, list(map(len, document.paragraphs)))
 
 
 def characters(document: Document) -> int:
@@ -41,14 +51,16 @@ class Census:
         self._candidates: dict[bytes, _Candidate] = {}
         self._highest = b"\xff" * 13
 
-    def add(self, document: Document) -> None:
-        size, key = characters(document), document_key(document)
+    def add(self, document: Document) -> Keys:
+        keys = find_keys(document)
+        size, key = sum(keys.sizes), keys.document
         self.characters += size
         if key <= self._highest and any(map(_READABLE.search, document.paragraphs)):
             self._candidates.setdefault(key, _Candidate(size)).copies += 1
             if len(self._candidates) == 2 * CANDIDATES:
                 self._candidates = dict(self._lowest())
                 self._highest = max(self._candidates)
+        return keys
 
     @property
     def distinct(self) -> int:
@@ -117,7 +129,8 @@ def _pieces(document: Document, size: int) -> Iterator[tuple[str, int, Iterable[
     for number, text in enumerate(document.paragraphs):
         spans, at = spans_in.get(number, []), 0
         for cut in sentence_starts(text) if len(text) > size else []:
-            if cut - at >= size and not any(span.start < cut < span.end for span in spans):
+            is_long = cut - at - text.count(" ", at, cut) >= size  # so that a space more moves no cut
+            if is_long and not any(span.start < cut < span.end for span in spans):
                 yield text[at:cut], at, [span for span in spans if at <= span.start < cut]
                 at = cut
         yield text[at:], at, [span for span in spans if at <= span.start]

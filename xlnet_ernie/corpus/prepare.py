@@ -10,6 +10,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -23,13 +24,16 @@ from xlnet_ernie.corpus.prepared import (
     PreparedCorpus,
 )
 from xlnet_ernie.corpus.raw import RawFiles, combine
+from xlnet_ernie.corpus.replacing import check_replaceable
+from xlnet_ernie.corpus.split import Split
 from xlnet_ernie.corpus.survey import Survey
 from xlnet_ernie.corpus.writing import SplitWriter
 from xlnet_ernie.data.documents import Document
 from xlnet_ernie.data.stored import write_json
 from xlnet_ernie.errors import FileError, UserError
-from xlnet_ernie.files import atomic_folder, check_output_folder
+from xlnet_ernie.files import atomic_folder, locked, remove_partials
 from xlnet_ernie.progress import Progress
+from xlnet_ernie.text.coverage import check_unknown_share
 from xlnet_ernie.text.lexicon import Lexicon
 from xlnet_ernie.text.spans import WordStatistics
 
@@ -45,43 +49,67 @@ MOST_WORKERS = 8  # more would only wait for the interpreter lock
 
 
 def prepare_files(
-    raw: RawFiles, out: Path, tokenizer: "Tokenizer | None", vocab_size: int, overwrite: bool = False
+    raw: RawFiles,
+    out: Path,
+    tokenizer: "Tokenizer | None",
+    vocab_size: int,
+    overwrite: bool = False,
+    max_unknown: float | None = None,
 ) -> PreparedCorpus:
-    """Tokenize the files into the folder `out`, which appears whole or not at all.
+    """Tokenize the files into the folder `out`, where the result appears whole or not at all.
 
     Without a `tokenizer`, one of at most `vocab_size` pieces is trained on the training documents.
+    With `max_unknown`, a larger share of unknown tokens is an error.
     """
-    check_output_folder(out, overwrite=overwrite, marker=MANIFEST)
-    lexicon = Lexicon.read(raw.lexicon) if raw.lexicon else None
+    check_replaceable(out, overwrite)
     try:
-        with atomic_folder(out, marker=MANIFEST) as folder, tempfile.TemporaryFile(dir=folder) as spool:
-            survey = Survey(raw, spool)
-            texts = map("\n".join, _batches(survey.training_paragraphs(), len))
-            if lexicon and not any(map(lexicon.find, texts)):
-                log.warning("%s: none of its entries is in the text. It takes one entry a line.", raw.lexicon)
-            trained_size = vocab_size if tokenizer is None else None
-            if tokenizer is None:
-                from xlnet_ernie.text.vocabulary import train_tokenizer
-
-                log.info("Training a vocabulary of at most %d pieces", vocab_size)
-                tokenizer = train_tokenizer(survey.training_paragraphs(), vocab_size)
-            tokenizer.save(folder / "tokenizer")
-            origin = Origin(
-                files=raw.files_fingerprint,
-                lexicon=raw.lexicon_fingerprint,
-                tokenizer=tokenizer.fingerprint,
-                vocab_size=trained_size,
-            )
-            statistics = WordStatistics.of(map("\n".join, _batches(survey.sample(), len)))
-            manifest = _write_splits(survey, DocumentEncoder(tokenizer, statistics, lexicon), folder, origin)
-            if not manifest.train.tokens or not manifest.held_out.tokens:
-                raise UserError(f"{raw.name}: the tokenizer finds too few tokens in this text")
-            write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
+        with locked(out):
+            check_replaceable(out, overwrite)  # another may have finished meanwhile
+            remove_partials(out)
+            with atomic_folder(out, marker=MANIFEST) as folder:
+                tokenizer = _write(raw, folder, tokenizer, vocab_size, max_unknown)
+                check_replaceable(out, overwrite)  # or the user saved a file there
     except OSError as error:
         raise FileError(out, f"cannot be written: {error.strerror or error}") from None
     corpus = PreparedCorpus.open(out)
     corpus.tokenizer = tokenizer
     return corpus
+
+
+def _write(
+    raw: RawFiles, folder: Path, tokenizer: "Tokenizer | None", vocab_size: int, max_unknown: float | None
+) -> "Tokenizer":
+    lexicon = Lexicon.read(raw.lexicon, *filter(None, [raw.encoding])) if raw.lexicon else None
+    with tempfile.TemporaryFile(dir=folder) as spool, tempfile.TemporaryFile(dir=folder) as index:
+        survey = Survey(raw, spool, index)
+        texts = map("\n".join, _batches(survey.training_paragraphs(), len))
+        if lexicon and not any(map(lexicon.find, texts)):
+            log.warning("%s: none of its entries is in the text. It takes one entry a line.", raw.lexicon)
+        trained_size = vocab_size if tokenizer is None else None
+        if tokenizer is None:
+            from xlnet_ernie.text.vocabulary import train_tokenizer
+
+            log.info("Training a vocabulary of at most %d pieces", vocab_size)
+            every = (text for one, _ in survey.documents() for text in (one.title, *one.paragraphs))
+            spell = chain(every, lexicon.entries if lexicon else ())
+            tokenizer = train_tokenizer(survey.training_paragraphs(), vocab_size, spell=spell)
+        tokenizer.save(folder / "tokenizer")
+        origin = Origin(
+            files=raw.files_fingerprint,
+            lexicon=raw.lexicon_fingerprint,
+            tokenizer=tokenizer.fingerprint,
+            vocab_size=trained_size,
+            checksums=raw.checksums,
+        )
+        statistics = WordStatistics.of(map("\n".join, _batches(survey.sample(), len)))
+        manifest = _write_splits(survey, DocumentEncoder(tokenizer, statistics, lexicon), folder, origin)
+    if not manifest.train.tokens or not manifest.held_out.tokens:
+        raise UserError(f"{raw.name}: the tokenizer finds too few tokens in this text")
+    if max_unknown is not None:
+        unknown = Split(folder / "train", manifest.train).counts[tokenizer.special.unk]
+        check_unknown_share(int(unknown), manifest.train.tokens, max_unknown)
+    write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
+    return tokenizer
 
 
 def _write_splits(survey: Survey, encoder: DocumentEncoder, folder: Path, origin: Origin) -> Manifest:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Source = str | os.PathLike[str]
 
 MANIFEST = "prepared-corpus.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Origin(Settings):
@@ -27,6 +27,7 @@ class Origin(Settings):
     lexicon: str | None
     tokenizer: str
     vocab_size: int | None  # the size that was asked for, if the vocabulary was trained on this corpus
+    checksums: dict[str, str] | None = None  # of each file, by a short name. Version 1 has none
 
 
 class Manifest(Settings):

@@ -3,12 +3,15 @@
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
-from functools import cache, cached_property
+from copy import copy
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Self
 
 from xlnet_ernie.corpus.prepared import Source, is_prepared
 from xlnet_ernie.data.documents import find_files, read_documents
-from xlnet_ernie.data.stored import read_bytes
+from xlnet_ernie.data.encodings import check_encoding
+from xlnet_ernie.data.prose import find_kind
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.files import as_path
 
@@ -26,7 +29,7 @@ class RawFiles:
         text: str | None = None,
         encoding: str | None = None,
     ) -> None:
-        self.text, self.encoding = text, encoding
+        self.text, self.encoding = None if text is None else str(text), check_encoding(encoding)
         listed = [sources] if isinstance(sources, str | os.PathLike) else sources
         names = [os.fspath(source) for source in listed]
         self.name = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
@@ -35,57 +38,63 @@ class RawFiles:
                 raise FileError(
                     name, "is a prepared corpus. Train on it alone, or name the raw files instead."
                 )
-        self.lexicon = None if lexicon is None else as_path(lexicon).absolute()
-        if self.lexicon and not self.lexicon.is_file():
-            raise FileError(lexicon or self.lexicon, "no such lexicon file")
-
-        # A folder of text may also hold its lexicon, or what was prepared or trained from it earlier.
-        named = [as_path(name).absolute() for name in names]
-
-        @cache
-        def is_skipped(folder: Path) -> bool:
-            was_named = any(path.is_relative_to(folder) for path in named)
-            return is_prepared(folder) or (not was_named and _holds_a_model(folder))
-
+        self.lexicon = None if lexicon is None else _find_lexicon(lexicon)
+        self._folders = [as_path(name).absolute() for name in names if os.path.isdir(as_path(name))]  # noqa: PTH112
         self.files = [
             path
-            for path in map(Path.absolute, find_files(names))
-            if not any(map(is_skipped, path.parents)) and not (self.lexicon and path.samefile(self.lexicon))
+            for path in map(Path.absolute, find_files(names, self.text, self.encoding))
+            if not (self.lexicon and path.samefile(self.lexicon))  # a folder of text may hold it
         ]
         if not self.files:
             raise UserError(f"{self.name}: holds no text, apart from a lexicon or earlier results")
-        if not any(next(read_documents(path), None) for path in self.files):
+        read = partial(read_documents, text=self.text, encoding=self.encoding, on_encoding=None)
+        kind = partial(find_kind, text=self.text, encoding=self.encoding)
+        if not any(kind(path) == "table" or next(read(path), None) for path in self.files):
             raise UserError(f"{self.name}: holds no text")
 
-    @cached_property
+    def with_lexicon(self, lexicon: Source) -> Self:
+        other = copy(self)
+        other.lexicon = _find_lexicon(lexicon)
+        other.files = [path for path in self.files if not path.samefile(other.lexicon)]
+        vars(other).pop("_digests", None)
+        vars(other).pop("lexicon_fingerprint", None)
+        return other
+
+    @property
     def checksums(self) -> dict[str, str]:
         """By each file's path below the folder that holds them all."""
-        top = os.path.commonpath([path.parent for path in self.files])
-        found = {path.relative_to(top).as_posix(): _file_fingerprint(path) for path in self.files}
+        top = os.path.commonpath([path.parent for path in self.files] + self._folders)
+        names = (str(path.relative_to(top)).encode(errors="backslashreplace").decode() for path in self.files)
+        found = dict(zip(names, self._digests, strict=True))
         return found | ({"the lexicon": self.lexicon_fingerprint} if self.lexicon_fingerprint else {})
 
-    @cached_property
+    @property
     def files_fingerprint(self) -> str:
-        return combine(map(_file_fingerprint, self.files))
+        """Another column or encoding makes other text of the same files."""
+        chosen = {"text": self.text, "encoding": self.encoding}
+        return combine([*self._digests, *(f"{name}={value}" for name, value in chosen.items() if value)])
 
     @cached_property
     def lexicon_fingerprint(self) -> str | None:
-        return _file_fingerprint(self.lexicon) if self.lexicon else None
+        return file_fingerprint(self.lexicon) if self.lexicon else None
+
+    @cached_property
+    def _digests(self) -> list[str]:
+        return list(map(file_fingerprint, self.files))
 
 
 def combine(fingerprints: Iterable[str]) -> str:
     return hashlib.sha256(" ".join(fingerprints).encode()).hexdigest()
 
 
-def _holds_a_model(folder: Path) -> bool:
-    """Whether `pretrain` or `finetune` wrote it. As text, it would keep a run from resuming."""
-    record = folder / "run.json"
-    return (folder / "xlnet_ernie.json").is_file() or (
-        record.is_file() and b'"recipe"' in read_bytes(record, 64)
-    )
+def _find_lexicon(lexicon: Source) -> Path:
+    path = as_path(lexicon).absolute()
+    if not path.is_file():
+        raise FileError(lexicon, "no such lexicon file")
+    return path
 
 
-def _file_fingerprint(path: Path) -> str:
+def file_fingerprint(path: Path) -> str:
     """A hash of a file's content. Of a large file it takes the size and evenly spread blocks."""
     try:
         size = path.stat().st_size

@@ -4,8 +4,9 @@ import os
 import shutil
 import tempfile
 import weakref
+from copy import copy
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from xlnet_ernie.corpus.prepare import prepare_files
 from xlnet_ernie.corpus.prepared import MANIFEST, PreparedCorpus, Source, is_prepared
@@ -24,7 +25,7 @@ class Corpus:
         sources: they must exist now, and are read when training first needs them.
         lexicon: a file of names and terms, one a line, to be treated as knowledge spans.
         text: the column of texts in a table, by name or by number from 1, where that is ambiguous.
-        encoding: that of the files and the lexicon. If None, it is detected for each.
+        encoding: that of the files, and the lexicon, that are not UTF-8. If None, it is detected for each.
     """
 
     def __init__(
@@ -43,16 +44,28 @@ class Corpus:
         self._made: list[PreparedCorpus] = []
         if len(sources) == 1 and is_prepared(sources[0]):
             self._content = PreparedCorpus.open(sources[0])
-            if lexicon is not None:
-                raise FileError(
-                    sources[0], "is prepared already. Give the lexicon when preparing the raw files."
-                )
+            for name, value in {"the lexicon": lexicon, "--text": text, "--encoding": encoding}.items():
+                if value is not None:
+                    raise _prepared_already(sources[0], name)
         else:
             self._content = RawFiles(sources, lexicon, text, encoding)
 
     @property
     def is_prepared(self) -> bool:
         return isinstance(self._content, PreparedCorpus)
+
+    @property
+    def lexicon(self) -> Path | None:
+        """That of raw files. A prepared corpus holds the spans that its lexicon gave, and not the file."""
+        return None if isinstance(self._content, PreparedCorpus) else self._content.lexicon
+
+    def with_lexicon(self, lexicon: Source) -> Self:
+        """The same text, with this lexicon."""
+        if isinstance(self._content, PreparedCorpus):
+            raise _prepared_already(self._content.folder, "the lexicon")
+        other = copy(self)
+        other._content, other._made = self._content.with_lexicon(lexicon), []
+        return other
 
     @property
     def fingerprint(self) -> str:
@@ -101,6 +114,10 @@ class Corpus:
         return self._made[-1]
 
 
+def _prepared_already(folder: Source, option: str) -> FileError:
+    return FileError(folder, f"is prepared already. Give {option} when preparing the raw files.")
+
+
 def _open_or_prepare(
     raw: RawFiles, folder: Path, tokenizer: "Tokenizer | None", vocab_size: int, replace: bool
 ) -> PreparedCorpus:
@@ -129,7 +146,15 @@ def _difference(corpus: PreparedCorpus, raw: RawFiles, tokenizer: "Tokenizer | N
     """How `corpus` differs from what would be prepared now. Empty if it does not."""
     origin = corpus.origin
     if origin.files != raw.files_fingerprint:
-        return "from other text: files have been added, removed or changed"
+        if not origin.checksums:
+            return "from other text: files have been added, removed or changed"
+        before, now = origin.checksums, raw.checksums
+        changed = [name for name in before | now if before.get(name) != now.get(name)]
+        if not changed:
+            return "from the same files in another order, or with another --text or --encoding"
+        how = "is new" if changed[0] not in before else "has changed" if changed[0] in now else "is gone"
+        more = f" (files that differ: {len(changed):,})" if len(changed) > 1 else ""
+        return f"from other text: {changed[0]} {how}{more}"
     if origin.lexicon != raw.lexicon_fingerprint:
         if origin.lexicon is None:
             return "without a lexicon"

@@ -3,7 +3,6 @@
 import bz2
 import codecs
 import gzip
-import logging
 import lzma
 import re
 import zlib
@@ -16,29 +15,73 @@ from pathlib import Path
 from xlnet_ernie.data.encodings import (
     BAD_BYTES,
     BAD_MARK,
-    SNIFF_BYTES,
-    looks_binary,
-    narrow_encoding,
-    wide_encoding,
+    UTF8,
+    WIDE,
+    OnEncoding,
+    announce,
+    check_encoding,
+    find_encoding,
+    shown,
 )
 from xlnet_ernie.data.stored import check_fetched
 from xlnet_ernie.errors import FileError
 
-log = logging.getLogger(__name__)
-
 MAX_LINE_CHARS = 10_000_000
 LINE_TOO_LONG = f"is longer than the limit of {MAX_LINE_CHARS:,} characters"
 CHUNK_BYTES = 1 << 18
+SNIFF_BYTES = 4096
 
 _BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")
+_BINARY = re.compile(
+    rb'%PDF-|PK\x03\x04|\x89PNG|\xff\xd8\xff|PAR1\x15|(?s:...)\0{5}\{"'
+)  # the last: safetensors
+_CONTROL_BYTES = re.compile(rb"[\x00\x03-\x08\x0e-\x19\x1c-\x1e]")  # ERNIE's files separate with 1 and 2
 _FENCED = re.compile(r"```\w*(\r?\n.*\n)```\s*", re.DOTALL)  # a whole file, as copied from a chat or a wiki
+
+
+class Decoder:
+    """Chunks of bytes to text. The encoding is settled at the first byte that tells, however late it is."""
+
+    def __init__(self, source: str | Path, named: str | None, on_encoding: OnEncoding | None) -> None:
+        self._source, self._named, self._on_encoding = source, check_encoding(named), on_encoding
+        self._encoding = UTF8
+
+    def decode(self, chunks: Iterator[bytes], look_ahead: bool = True) -> Iterator[str]:
+        """Bytes that don't fit become `BAD_MARK`, for the caller to find their line."""
+        chunk = next(chunks, b"")
+        # UTF-16 and ISO 2022 can keep to ASCII's bytes, but not without NULs or escapes.
+        while chunk and chunk.isascii() and b"\0" not in chunk and b"\x1b$" not in chunk:
+            yield chunk.decode("ascii")
+            chunk = next(chunks, b"")
+        if not chunk:
+            return
+        if look_ahead:  # the telling byte may be the chunk's last
+            chunk += next(chunks, b"")
+        encoding = find_encoding(chunk, self._named)
+        if encoding is None:
+            raise FileError(
+                self._source, "is not UTF-8, and its encoding is unclear. Name it with --encoding."
+            )
+        self._encoding = encoding
+        if encoding != UTF8 and self._on_encoding:
+            self._on_encoding(self._source, encoding)
+        decoder = codecs.getincrementaldecoder(encoding)(BAD_BYTES)
+        try:
+            yield from map(decoder.decode, chain([chunk], chunks))
+            yield decoder.decode(b"", final=True)
+        except UnicodeError:  # such as UTF-16 with no byte-order mark
+            raise self.misfit(1) from None
+
+    def misfit(self, line: int) -> FileError:
+        advice = "Mend them, or name the right encoding with --encoding."
+        return FileError(self._source, f"has bytes that are not {shown(self._encoding)}. {advice}", line)
 
 
 class TextFile:
     """An open text file. `head` is its beginning, to tell the format by; `lines` reads it all, once."""
 
-    def __init__(self, path: Path, chunks: Iterator[str], lenient: bool) -> None:
-        self.path, self._lenient, self._warned = path, lenient, False
+    def __init__(self, path: Path, chunks: Iterator[str], misfit: Callable[[int], FileError]) -> None:
+        self.path, self._misfit = path, misfit
         chunks = (chunk.replace("\0", "") for chunk in chunks)  # padding from fixed-width exports
         first = next(chunks, "").lstrip("\ufeff")
         if first.count("```") == 2 and (pasted := _FENCED.fullmatch(first)):
@@ -53,8 +96,7 @@ class TextFile:
         done, rest = 0, ""
         for chunk in self._chunks:
             if BAD_MARK in chunk:
-                line = done + chunk.count(self._end, 0, chunk.index(BAD_MARK)) + 1
-                chunk = self._repair(chunk, line)
+                raise self._misfit(done + chunk.count(self._end, 0, chunk.index(BAD_MARK)) + 1)
             *lines, last = chunk.split(self._end)
             if lines:
                 lines[0], rest = rest + lines[0], ""
@@ -80,17 +122,8 @@ class TextFile:
                 raise FileError(self.path, f"is larger than the limit of {max_chars:,} characters")
         text = "".join(parts).replace(self._end, "\n").replace("\r\n", "\n")
         if BAD_MARK in text:
-            return self._repair(text, text.count("\n", 0, text.index(BAD_MARK)) + 1)
+            raise self._misfit(text.count("\n", 0, text.index(BAD_MARK)) + 1)
         return text
-
-    def _repair(self, chunk: str, line: int) -> str:
-        problem = "has bytes that don't fit the encoding of the rest of the file"
-        if not self._lenient:
-            raise FileError(self.path, f"{problem}. Fix them, or save the file as UTF-8.", line)
-        if not self._warned:
-            log.warning("%s, line %d: %s. They are read as U+FFFD.", self.path, line, problem)
-            self._warned = True
-        return chunk.replace(BAD_MARK, "\ufffd")
 
 
 @contextmanager
@@ -98,17 +131,18 @@ def open_text(
     path: Path,
     *,
     encoding: str | None = None,
-    lenient: bool = False,
+    on_encoding: OnEncoding | None = announce,
     on_bytes: Callable[[int], None] | None = None,
 ) -> Iterator[TextFile]:
-    """Open plain or compressed text. With `lenient`, undecodable bytes are a warning and not an error."""
+    """Open plain or compressed text. Bytes that don't fit its encoding are an error, once they are read."""
+    decoder = Decoder(path, encoding, on_encoding)
     with _open(path) as (disk, stream):
         chunks = _read_chunks(disk, stream, on_bytes)
         first = next(chunks, b"")
         check_fetched(path, first)
-        if looks_binary(first[:SNIFF_BYTES]):
+        if _looks_binary(first[:SNIFF_BYTES], encoding):
             raise FileError(path, "is not a text file")
-        yield TextFile(path, _decode(path, first, chunks), lenient)
+        yield TextFile(path, decoder.decode(chain([first], chunks)), decoder.misfit)
 
 
 def read_text(path: Path, max_chars: int = MAX_LINE_CHARS) -> str:
@@ -117,12 +151,18 @@ def read_text(path: Path, max_chars: int = MAX_LINE_CHARS) -> str:
         return file.read(max_chars)
 
 
-def is_binary(path: Path) -> bool:
+def is_binary(path: Path, encoding: str | None = None) -> bool:
     """Whether a file, or what it decompresses to, is something other than text."""
     with _open(path) as (_, stream):
-        if isinstance(stream, bz2.BZ2File):  # a look inside costs a whole 900 kB block
-            return not {".tar", ".tbz", ".tbz2"}.isdisjoint(path.suffixes)
-        return looks_binary(stream.read(SNIFF_BYTES))
+        return _looks_binary(stream.read(SNIFF_BYTES), encoding)
+
+
+def _looks_binary(start: bytes, encoding: str | None) -> bool:
+    if _BINARY.match(start):
+        return True
+    if len(_CONTROL_BYTES.findall(start)) <= max(1, 0.02 * len(start)):
+        return False
+    return not (find_encoding(start, check_encoding(encoding)) or "").startswith(WIDE)
 
 
 @contextmanager
@@ -159,22 +199,3 @@ def _read_chunks(
         if not chunk:
             return
         yield chunk
-
-
-def _decode(path: Path, first: bytes, others: Iterator[bytes]) -> Iterator[str]:
-    """The encoding is chosen at the first byte that tells, however far into the file that is."""
-    encoding = "utf-8" if first.startswith(codecs.BOM_UTF8) else wide_encoding(first)
-    chunk = first
-    if encoding is None:
-        while chunk and chunk.isascii():
-            yield chunk.decode("ascii")
-            chunk = next(others, b"")
-        chunk += next(others, b"")  # the telling byte may be the chunk's last
-        encoding = narrow_encoding(chunk, whole=len(chunk) < 2 * CHUNK_BYTES)
-        if encoding is None:
-            raise FileError(path, "is not in UTF-8, UTF-16, GB18030, Big5 or Windows-1252. Save it as UTF-8.")
-        if encoding != "utf-8":
-            log.info("%s is not UTF-8: reading it as %s", path, encoding.upper().replace("CP", "Windows-"))
-    decoder = codecs.getincrementaldecoder(encoding)(BAD_BYTES)
-    yield from map(decoder.decode, chain([chunk], others))
-    yield decoder.decode(b"", final=True)

@@ -6,8 +6,10 @@ from itertools import chain
 from pathlib import Path
 
 from xlnet_ernie.data.decoding import TextFile, open_text
-from xlnet_ernie.data.json_records import check_not_python, looks_like_json
-from xlnet_ernie.data.layouts import Paragraph, Part, SpanKind, Title, markdown, plain, records, wiki
+from xlnet_ernie.data.encodings import OnEncoding, announce
+from xlnet_ernie.data.json_records import looks_like_json
+from xlnet_ernie.data.layouts import Paragraph, Part, SpanKind, Title, column, markdown, plain, records, wiki
+from xlnet_ernie.data.prose import find_kind
 from xlnet_ernie.data.sources import find_files
 
 __all__ = ["MAX_DOCUMENT_CHARS", "Document", "Span", "find_files", "read_documents"]
@@ -34,19 +36,32 @@ class Document:
     spans: tuple[Span, ...] = ()
 
 
-def read_documents(path: str | Path, on_bytes: Callable[[int], None] | None = None) -> Iterator[Document]:
+def read_documents(
+    path: str | Path,
+    on_bytes: Callable[[int], None] | None = None,
+    *,
+    text: str | None = None,
+    encoding: str | None = None,
+    on_encoding: OnEncoding | None = announce,
+) -> Iterator[Document]:
     """The documents of one file. One longer than `MAX_DOCUMENT_CHARS` comes as several, with the same title.
 
     `on_bytes` is given each further amount read from disk; the amounts add up to the file's size.
+    `text` names the column of a table, or the key of JSON records.
     """
-    with open_text(Path(path), lenient=True, on_bytes=on_bytes) as file:
-        yield from _gather(_read_parts(file))
+    path = Path(path)
+    if find_kind(path, text, encoding) == "table":
+        yield from _gather(column.read_column(path, text, encoding))
+        if on_bytes:
+            on_bytes(path.stat().st_size)
+        return
+    with open_text(path, encoding=encoding, on_encoding=on_encoding, on_bytes=on_bytes) as file:
+        yield from _gather(_read_parts(file, text))
 
 
-def _read_parts(file: TextFile) -> Iterator[Part]:
-    check_not_python(file)
+def _read_parts(file: TextFile, text: str | None) -> Iterator[Part]:
     if looks_like_json(file.head) and not markdown.has_markdown_name(file.path):
-        return records.read_records(file)
+        return records.read_records(file, text)
     if wiki.is_wikiextractor(file.head):
         return wiki.read_wikiextractor(file)
     if wiki.is_wikitext(file.head):

@@ -1,63 +1,95 @@
-"""Telling a text's encoding from its bytes, or that they are not text."""
+"""A text's encoding: UTF-8, the one that the user names, or the one that chardet finds."""
 
 import codecs
-import re
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-SNIFF_BYTES = 4096
+from xlnet_ernie.errors import UserError
 
-_MARKS = (  # UTF-32's marks begin like UTF-16's, so they come first
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# ERNIE's files separate with \x01 and \x02.
-_CONTROL_BYTES = re.compile(rb"[\x00\x03-\x08\x0e-\x19\x1c-\x1e]")
-_NON_ASCII = re.compile(r"[^\x00-\x7f]")
-_EASTERN = r"[^\x00-\u03ff\u2010-\u2027]"  # English in GB18030 has accents and dashes beside its letters
-_BESIDE_A_LETTER = re.compile(rf"(?<=[A-Za-z]){_EASTERN}|{_EASTERN}(?=[A-Za-z])")
-_PRIVATE_USE = re.compile("[\ue000-\uf8ff]")
+log = logging.getLogger(__name__)
+
+OnEncoding = Callable[[str | Path, str], None]  # is given a file that is not read as UTF-8, and its encoding
+
+UTF8 = "utf-8"
+WIDE = ("utf-16", "utf-32")
 BAD_BYTES = "xlnet_ernie.mark"
 BAD_MARK = "\udcff"  # no decoder gives a lone surrogate, so it can only be ours
 codecs.register_error(BAD_BYTES, lambda error: (BAD_MARK, error.end))
 
+# With chardet's rarer ones too, such as DOS's and the old Macintosh's, more files are misread.
+_CANDIDATES = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("gb18030", "big5hkscs", "cp932", "euc_jp", "cp949", "koi8-r", "cp874"),
+    *(f"cp{number}" for number in range(1250, 1257)),
+)
+_OUR_NAMES = {"utf-8-sig": UTF8, "big5hkscs": "cp950"}
+_LEAST_CONFIDENCE = 0.03
+_OF_ENGLISH = ("cp1252", "gb18030")  # a few accents or curly quotes give no more confidence than that
+_SHOWN = {"cp932": "Shift JIS (cp932)", "cp949": "EUC-KR (cp949)", "cp950": "Big5 (cp950)"}
 
-def wide_encoding(start: bytes) -> str | None:
-    """UTF-16 or UTF-32, told by a byte-order mark or by NULs in every other place."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    if b"\0" not in start[:SNIFF_BYTES]:
+
+def check_encoding(name: str | None) -> str | None:
+    """Python's own name for an encoding that the user gave."""
+    if name is None:
         return None
-    for encoding in ("utf-16-le", "utf-16-be"):
-        text = codecs.getincrementaldecoder(encoding)("replace").decode(start[:SNIFF_BYTES])
-        common = re.findall(r"[\t\n\r -\xff\u2010-\u2027\u3000-\u303f\u4e00-\u9fff\uff00-\uff5f]", text)
-        if len(common) > 0.95 * len(text) and sum(map(str.isascii, common)) > 0.02 * len(text):
-            return encoding
-    return None
+    try:
+        "a".encode(name).decode(name, BAD_BYTES)
+    except (LookupError, ValueError):
+        raise UserError(
+            f"--encoding: {name!r} is not an encoding. Give one such as utf-8, utf-16, gb18030, big5, "
+            "shift_jis, euc-kr or windows-1252."
+        ) from None
+    return codecs.lookup(name).name.removesuffix("-sig")
 
 
-def narrow_encoding(sample: bytes, whole: bool = True) -> str | None:
-    """UTF-8, GB18030, Big5 or Windows-1252, for bytes that are not all ASCII. None for any other."""
-    text = codecs.getincrementaldecoder("utf-8")(BAD_BYTES).decode(sample, whole)
+def find_encoding(sample: bytes, named: str | None = None) -> str | None:
+    """The encoding of a file that holds `sample`, or None if it cannot be told.
+
+    One name covers all the files of a command, so those among them that are in UTF-8 stay so.
+    """
+    text = codecs.getincrementaldecoder(UTF8)(BAD_BYTES).decode(sample)
     bad = text.count(BAD_MARK)
-    if not bad or len(_NON_ASCII.findall(text)) >= 3 * bad:  # legacy bytes are seldom valid UTF-8 by luck
-        return "utf-8"
-    text = codecs.getincrementaldecoder("gb18030")(BAD_BYTES).decode(sample, whole)
-    wide = len(_NON_ASCII.findall(text))
-    # Big5 is valid GB18030 too, but its commonest characters then fall in the private-use area.
-    if len(_PRIVATE_USE.findall(text)) > 0.05 * wide:
-        big5 = codecs.getincrementaldecoder("cp950")(BAD_BYTES).decode(sample, whole)
-        if big5.count(BAD_MARK) <= 0.02 * wide and len(_BESIDE_A_LETTER.findall(big5)) < 0.6 * wide:
-            return "cp950"
-    # Western text can decode as GB18030 too, but then its "Chinese" stands inside Latin words.
-    if text.count(BAD_MARK) <= 0.02 * wide and len(_BESIDE_A_LETTER.findall(text)) < 0.6 * wide:
-        return "gb18030"
-    in_runs = sum(map(len, re.findall(rb"[\xc0-\xff]{4,}", sample)))
-    return "cp1252" if in_runs < 0.3 * wide else None
+    good = len(text) - len(text.encode("ascii", "ignore")) - bad
+    if named:
+        return UTF8 if good and not bad and not named.startswith(WIDE) else named
+    # No detector allows for a stray byte in UTF-8. Reading must stop at it, and not garble all the rest.
+    is_utf8 = good >= bad
+    if is_utf8 and b"\0" not in sample:
+        return UTF8
+    found = _detect(sample)
+    return UTF8 if is_utf8 and not (found or "").startswith(WIDE) else found
 
 
-def looks_binary(start: bytes) -> bool:
-    if start.startswith((b"%PDF-", b"PK\x03\x04", b"\x89PNG", b"\xff\xd8\xff", b"PAR1\x15")):
-        return True
-    return len(_CONTROL_BYTES.findall(start)) > max(1, 0.02 * len(start)) and not wide_encoding(start)
+def _detect(sample: bytes) -> str | None:
+    import chardet
+
+    if b"\0" not in sample:
+        # chardet weighs a sample's start, where ASCII tells nothing, and takes ERNIE's separators for binary.
+        first = len(sample) - len(sample.lstrip(bytes(range(128))))
+        sample = sample[max(0, first - 100) :].translate(None, b"\x01\x02")
+    result = chardet.detect(sample, include_encodings=_CANDIDATES, compat_names=False, no_match_encoding=None)
+    name = result["encoding"]
+    if name is None or (result["confidence"] < _LEAST_CONFIDENCE and name not in _OF_ENGLISH):
+        return None
+    return _OUR_NAMES.get(name, name)
+
+
+def shown(encoding: str) -> str:
+    if encoding.startswith("cp125"):
+        return f"Windows-{encoding[2:]} ({encoding})"
+    return _SHOWN.get(encoding, encoding.upper())
+
+
+def announce(source: str | Path, encoding: str) -> None:
+    log.warning("Reading %s as %s, not UTF-8. To choose another, give --encoding.", source, shown(encoding))
+
+
+@contextmanager
+def announced_together() -> Iterator[OnEncoding]:
+    """For many files: one line for each encoding, once they are read."""
+    files: dict[str, list[str | Path]] = {}
+    yield lambda path, encoding: files.setdefault(encoding, []).append(path)
+    for encoding, (first, *others) in files.items():
+        announce(f"{first} and {len(others):,} more" if others else first, encoding)

@@ -1,14 +1,12 @@
 """Standard input for `predict` and `query`: per line, a text or a JSON object of inputs."""
 
-import codecs
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain
 from typing import Any, BinaryIO
 
-from xlnet_ernie.data.decoding import LINE_TOO_LONG, MAX_LINE_CHARS
-from xlnet_ernie.data.encodings import narrow_encoding, wide_encoding
+from xlnet_ernie.data.decoding import CHUNK_BYTES, LINE_TOO_LONG, MAX_LINE_CHARS, Decoder
+from xlnet_ernie.data.encodings import BAD_MARK, announce
 from xlnet_ernie.data.json_records import parse_json
 from xlnet_ernie.errors import FileError
 
@@ -23,18 +21,43 @@ def read_input_lines(
 
     Those in `lists` hold a list of texts. Other keys of a JSON object, such as an id or a label, are ignored.
     """
-    for number, line in enumerate(_decode(stream), 1):
+    decoder = Decoder(SOURCE, encoding, announce)
+    for number, line in enumerate(_read_lines(stream, decoder), 1):
         line = line.rstrip("\r\n").lstrip("\ufeff")
         if len(line) > MAX_LINE_CHARS:
             raise FileError(SOURCE, LINE_TOO_LONG, number)
-        if _OBJECT.match(line):
-            yield _inputs(parse_json(line, SOURCE, number), names, lists, number)
+        if BAD_MARK in line:
+            raise decoder.misfit(number)
+        if (record := _record(line, names, number)) is not None:
+            yield _inputs(record, names, lists, number)
         elif len(names) == 1 or not line.strip():
             yield {name: [] if name in lists else line for name in names}
         else:
             raise FileError(
                 SOURCE, f"the model has several inputs. Write each line as {_form(names, lists)}", number
             )
+
+
+def _record(line: str, names: Sequence[str], number: int) -> dict[str, Any] | None:
+    """The object that a whole line is. Any other line is a text, unless it is a broken object of inputs."""
+    if not _OBJECT.match(line):
+        return None
+    try:
+        record: dict[str, Any] = parse_json(line, SOURCE, number)
+    except FileError:
+        if len(names) > 1 or (f'"{names[0]}"' in re.findall(r'("\w+")\s*:', line) and not _quotes_json(line)):
+            raise
+        return None
+    return record
+
+
+def _quotes_json(line: str) -> bool:
+    """Whether words follow a sound object, and not more JSON."""
+    try:
+        _, end = json.JSONDecoder(strict=False).raw_decode(line := line.strip())
+    except (ValueError, RecursionError):
+        return False
+    return bool(re.match(r'[^\w{"]*\w', line[end:]))
 
 
 def _inputs(
@@ -59,32 +82,14 @@ def _form(names: Sequence[str], lists: Collection[str]) -> str:
     return json.dumps({name: ["...", "..."] if name in lists else "..." for name in names})
 
 
-def _decode(stream: BinaryIO) -> Iterator[str]:
+def _read_lines(stream: BinaryIO, decoder: Decoder) -> Iterator[str]:
     """Line by line, without waiting for more, so that a person or a program can hold a dialogue."""
-    lines = iter(lambda: stream.readline(4 * MAX_LINE_CHARS + 4), b"")  # a character is 4 bytes at most
-    first = next(lines, b"")
-    if not first:
-        return
-    if wide := wide_encoding(first):
-        yield from _decode_wide(chain([first], lines), wide)
-        return
-    for number, line in enumerate(chain([first], lines), 1):
-        try:
-            yield line.decode("utf-8")
-        except UnicodeDecodeError:
-            try:
-                yield line.decode(narrow_encoding(line) or "utf-8")
-            except UnicodeDecodeError:
-                raise FileError(SOURCE, "is not readable text. Send it as UTF-8.", number) from None
-
-
-def _decode_wide(pieces: Iterator[bytes], encoding: str) -> Iterator[str]:
-    """In UTF-16, as PowerShell writes it, the byte of a line feed may be half of any character."""
+    read = getattr(stream, "read1", stream.read)
     rest = ""
-    for text in codecs.iterdecode(pieces, encoding, "replace"):
+    for text in decoder.decode(iter(lambda: read(CHUNK_BYTES), b""), look_ahead=False):
         *lines, rest = (rest + text).split("\n")
         yield from lines
-        if len(rest) > MAX_LINE_CHARS:
+        if len(rest) > MAX_LINE_CHARS + 1:
             break
     if rest:
         yield rest

@@ -1,94 +1,80 @@
-"""From the files, folders and globs that a user names to a list of text files."""
+"""From the files, folders and globs that a user names to the files of a corpus."""
 
 import glob
-import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from xlnet_ernie.data.decoding import is_binary
+from xlnet_ernie.data.outputs import is_output
+from xlnet_ernie.data.prose import find_kind
+from xlnet_ernie.data.walking import walk, warn_of_skipped
 from xlnet_ernie.errors import FileError, UserError
+from xlnet_ernie.files import as_path
 
-log = logging.getLogger(__name__)
-
-NOT_PROSE = {".csv", ".tsv", ".html", ".htm", ".xml", ".rtf"}
+_UNDERSTOOD = "A corpus is plain text, Markdown, JSON Lines, or a table that you name"
 
 
-def find_files(sources: Sequence[str | Path]) -> list[Path]:
-    """The text files of all `sources`, each once, in an order that is the same on every machine."""
+def find_files(
+    sources: Sequence[str | Path], text: str | None = None, encoding: str | None = None
+) -> list[Path]:
+    """The prose of all `sources` and the tables among them, each once, in the same order on every machine."""
     if isinstance(sources, str | Path):
         sources = [sources]
     if not sources:
         raise UserError("No corpus was given. Name a file, a folder or a glob.")
     found: dict[Path, Path] = {}
+    skipped: dict[Path, Path] = {}
     for source in sources:
-        for path in _expand(source):
+        if source == "":
+            raise UserError("The name of a corpus is empty.")
+        path = as_path(source)
+        if os.path.isfile(path):  # noqa: PTH113 (Path's raises on a name that is too long)
+            _check_named(path, text, encoding)
             found.setdefault(path.resolve(), path)
-    if odd := [path for path in found.values() if NOT_PROSE & {s.lower() for s in path.suffixes[-2:]}]:
-        log.warning(
-            "Reading %s as plain text, columns and markup included. Save the prose alone.",
-            _some(odd),
-        )
+            continue
+        if len(sources) > 1 and os.path.isdir(path) and is_output(path):  # noqa: PTH112
+            skipped[path.resolve()] = path  # as the shell makes of notes/*
+            continue
+        kinds = {file: find_kind(file, text, encoding) for file in _expand(path)}
+        for file, kind in kinds.items():
+            (found if kind == "prose" else skipped).setdefault(file.resolve(), file)
+        if "prose" not in kinds.values():
+            problem = f", only files such as {next(iter(kinds))}. {_UNDERSTOOD}." if kinds else ""
+            raise FileError(path, f"holds no text{problem}")
+    warn_of_skipped([path for real, path in skipped.items() if real not in found], "prose")
     return list(found.values())
 
 
-def is_hidden(name: str) -> bool:
-    """Dot files, and what Office, macOS and Windows leave in a folder."""
-    return name.startswith((".", "~$")) or name in ("__MACOSX", "desktop.ini", "Thumbs.db")
+def _check_named(path: Path, text: str | None, encoding: str | None) -> None:
+    if not path.stat().st_size:
+        raise FileError(path, "is empty")
+    if is_output(path) or (path.name == "vocab.txt" and is_output(path.parent)):
+        raise FileError(path, f"is a report or a part of a model. {_UNDERSTOOD}.")
+    if find_kind(path, text, encoding) == "other":
+        if is_binary(path, encoding):
+            raise FileError(path, f"is not a text file. {_UNDERSTOOD}.")
+        advice = "Save its prose alone, in a .txt file."
+        raise FileError(path, f"is not prose, by its name or its first line. {_UNDERSTOOD}. {advice}")
 
 
-def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """The visible files under a folder, sorted. Links are followed, but not in a circle."""
-    real = folder.resolve()
-    if real in above:
-        return
-    try:
-        children = sorted(path for path in folder.iterdir() if not is_hidden(path.name))
-    except OSError as error:
-        raise FileError(folder, f"cannot be read: {error.strerror}") from None
-    for path in children:
-        if path.is_dir():
-            yield from walk(path, above | {real})
-        elif path.is_file():
-            yield path
-        else:
-            log.warning("Skipping %s: it is a broken link, or not a regular file", path)
-
-
-def without_binaries(files: Sequence[Path]) -> list[Path]:
-    """The text files among `files`. One warning names the others."""
-    binary = dict.fromkeys(filter(is_binary, files))
-    if binary:
-        log.warning("Skipping what is not text: %s", _some(list(binary)))
-    return [path for path in files if path not in binary]
-
-
-def _some(files: list[Path]) -> str:
-    return ", ".join(map(str, files[:3])) + (f" and {len(files) - 3:,} more" if len(files) > 3 else "")
-
-
-def _expand(source: str | Path) -> list[Path]:
-    if source == "":
-        raise UserError("The name of a corpus is empty.")
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises on an unknown user)
-    if os.path.isfile(path):  # noqa: PTH113 (Path's raises on a name that is too long)
-        if not path.stat().st_size:
-            raise FileError(path, "is empty")
-        if is_binary(path):
-            raise FileError(path, "is not a text file. A corpus is text, Markdown or JSON Lines.")
-        return [path]
+def _expand(path: Path) -> list[Path]:
+    """The files of a folder or a glob, less empty ones and our own results."""
     if os.path.isdir(path):  # noqa: PTH112
-        matches = [path]
-    elif os.path.exists(path):  # noqa: PTH110
+        if is_output(path):
+            raise FileError(path, f"is a model or another result. {_UNDERSTOOD}.")
+        return [file for file in walk(path) if file.stat().st_size]
+    if os.path.exists(path):  # noqa: PTH110
         raise FileError(path, "is a pipe or a device. Save the text in a file first.")
-    else:
-        matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (may be absolute)
+    matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (may be absolute)
     if not matches:
         raise FileError(path, "matches no file" if glob.has_magic(str(path)) else "no such file or folder")
+    is_ours = cache(is_output)
+    matches = [
+        match
+        for match in matches
+        if not any(is_ours(place) for place in (match, *match.parents) if place not in path.parents)
+    ]
     files = [file for match in matches for file in (walk(match) if match.is_dir() else [match])]
-    files = without_binaries(
-        [file for file in dict.fromkeys(files) if file.is_file() and file.stat().st_size]
-    )
-    if not files:
-        raise FileError(path, "holds no text")
-    return files
+    return [file for file in dict.fromkeys(files) if file.is_file() and file.stat().st_size]

@@ -15,6 +15,7 @@ _WIDE = "\u2e80-\u9fff\uf900-\ufaff\uff00-\uff60"
 _WIDE_CHARACTER = re.compile(f"[{_WIDE}]")
 _BREAK_IN_CHINESE = re.compile(f"(?<=[{_WIDE}])\n(?=[{_WIDE}])")
 _SENTENCE_END = re.compile(r"""([.!?…。！？][\s"'”’)）」』]{0,4}|<eop>)$""")
+_SENTENCE_MARK = re.compile("[.!?…。！？]")
 _DOCUMENT_ENDS = ("<|endoftext|>", "<eod>")
 
 
@@ -57,7 +58,8 @@ def _has_title(blocks: list[list[str]], wrapped: bool) -> bool:
 def _wrap_width(blocks: list[list[str]]) -> int:
     """The margin of hard-wrapped prose, where most lines run up to it in mid-sentence; otherwise 0."""
     inner = [line for block in blocks for line in block[:-1]][:500]
-    if not inner:
+    # Prose has sentences. Lines with none, such as queries or titles, are each a text of their own.
+    if not inner or len(_SENTENCE_MARK.findall("".join(map("".join, blocks[:500])))) < len(inner) / 20:
         return 0
     widths = [_width(line) for line in inner]
     margin = sorted(widths)[int(0.9 * len(widths))]

@@ -22,11 +22,15 @@ _TRIMMED_LINE = re.compile(r"\S(?:[^\n]*\S)?")
 Marked = tuple[int, int, SpanKind]
 
 
-def read_records(file: TextFile) -> Iterator[Part]:
+def text_keys(chosen: str | None) -> tuple[str, ...]:
+    return (chosen.strip().lower(),) if chosen else TEXT_KEYS
+
+
+def read_records(file: TextFile, key: str | None = None) -> Iterator[Part]:
     lost = 0
     for line, record in read_json_records(file):
         try:
-            title, text, spans = _fields(record)
+            title, text, spans = _fields(record, text_keys(key))
         except UserError as error:
             raise FileError(file.path, str(error), line) from None
         yield Title(title)
@@ -42,15 +46,15 @@ def read_records(file: TextFile) -> Iterator[Part]:
         log.warning("%s: left out %d annotated spans that are blank or cross a line break", file.path, lost)
 
 
-def _fields(record: Any) -> tuple[str, str, list[Marked]]:
+def _fields(record: Any, keys: tuple[str, ...]) -> tuple[str, str, list[Marked]]:
     if isinstance(record, str):
         return "", record, []
     if not isinstance(record, dict):
         raise UserError('must be a JSON object with a "text"')
     fields = {key.strip().lower(): value for key, value in record.items()}
-    key = next((key for key in TEXT_KEYS if key in fields), None)
+    key = next((key for key in keys if key in fields), None)
     if key is None:
-        raise UserError(f'has no "text". Its keys are: {", ".join(list(record)[:20]) or "none"}.')
+        raise UserError(f'has no "{keys[0]}". Its keys are: {", ".join(list(record)[:20]) or "none"}.')
     text = "" if fields[key] is None else fields[key]
     if isinstance(text, list) and all(isinstance(item, str) for item in text):
         text = "\n".join(text)
