@@ -1,7 +1,8 @@
 # Teaches a hub checkpoint the ERNIE 2.0 tasks on your text. For Chinese, start from
 # google-bert/bert-base-chinese. Tasks that the corpus cannot feed are left out.
+# Don't start from a sentence encoder: masking harms its embeddings.
 format_version: 1
-from: sentence-transformers/all-MiniLM-L6-v2
+from: google-bert/bert-base-uncased
 length: 64
 steps: 2400
 evaluations: 4

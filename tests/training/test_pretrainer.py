@@ -11,6 +11,7 @@ import xlnet_ernie as xe
 from tests.corpus.samples import random_documents, write_corpus
 from tests.samples import ENCODER, RECIPE, checkpoint
 from xlnet_ernie.checkpoints.checkpoint import TaskRecord
+from xlnet_ernie.checkpoints.folder import save_model
 from xlnet_ernie.checkpoints.loading import load_checkpoint
 from xlnet_ernie.models.weights import get_weights
 from xlnet_ernie.tasks.pretraining.catalog import BUILT_IN
@@ -168,7 +169,7 @@ def test_a_new_task_changes_no_output_and_old_ones_are_rehearsed(base, corpus, t
     assert not same(old.heads["sentence_distance"], grown.heads["sentence_distance"])
 
 
-def test_the_manuals_own_task_trains_and_keeps_its_head(base, corpus, tmp_path, caplog):
+def test_the_manuals_own_task_trains_and_keeps_its_head(base, corpus, tmp_path):
     page = (REPOSITORY / "docs" / "writing-a-task.md").read_text()
     (file := tmp_path / "same_paragraph.py").write_text(
         re.search(r"```python\n(# same_paragraph.*?)```", page, re.S)[1]
@@ -184,8 +185,11 @@ def test_the_manuals_own_task_trains_and_keeps_its_head(base, corpus, tmp_path, 
     learnt = load_checkpoint(tmp_path / "own").heads["same_paragraph"]
     assert not same(untrained, learnt)
 
-    xe.Pretrainer.from_pretrained(tmp_path / "own").save_pretrained(tmp_path / "later")
-    assert "same_paragraph keeps its head but is not rehearsed" in caplog.text
+    with pytest.raises(xe.UserError, match="same_paragraph cannot be rehearsed"):
+        xe.Pretrainer.from_pretrained(tmp_path / "own")
+    dropped = xe.Pretrainer.from_pretrained(tmp_path / "own", drop_tasks=["same_paragraph"])
+    assert dropped.checkpoint([]).heads.keys() == load_checkpoint(base).heads.keys()
+    xe.Pretrainer.from_pretrained(tmp_path / "own", [own()]).save_pretrained(tmp_path / "later")
     assert same(learnt, load_checkpoint(tmp_path / "later").heads["same_paragraph"])
 
 
@@ -210,6 +214,84 @@ def test_a_stopped_fit_goes_on_and_survives_a_keras_file(corpus, tmp_path):
     before = get_weights(loaded.backbone)
     loaded.begin(corpus.prepared()).advance()
     assert not same(before, get_weights(loaded.backbone))
+
+
+@pytest.mark.parametrize("own_optimizer", [False, True])
+def test_a_keras_file_goes_on_as_if_it_had_not_been_saved(corpus, tmp_path, own_optimizer):
+    encoder = {**RECIPE["encoder"], "dropout": 0.3}
+    settings = {**RECIPE, "encoder": encoder, "steps": 4, "evaluations": 2, "mem_len": 0}
+    trainer = xe.Pretrainer.from_scratch(corpus, ["permutation_lm"], **settings)
+    trainer.backbone.blocks[0].trainable = False
+    if own_optimizer:
+        trainer.compile(keras.optimizers.Adam(1e-2))
+    stop = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(trainer, "stop_training", True))
+    trainer.fit(corpus, callbacks=[stop], verbose=0)
+    trainer.save(tmp_path / "model.keras")
+    loaded = xe.load_keras(tmp_path / "model.keras")
+    assert [each.fit(corpus, verbose=0).epoch for each in (trainer, loaded)] == [[1], [1]]
+    assert same(get_weights(trainer.backbone), get_weights(loaded.backbone))
+
+
+def test_with_no_tasks_to_add_a_model_goes_on_with_its_own(base, corpus, tmp_path):
+    trainer = xe.Pretrainer.from_pretrained(base, **CONTINUING)
+    assert trainer.begin(corpus.prepared(), 10).schedule.stages == [
+        {"knowledge_masking": 5, "sentence_distance": 5}
+    ]
+    assert xe.Pretrainer.from_config(trainer.get_config()).heads.keys() == trainer.heads.keys()
+    for backbone, task in {"xlnet": "permutation_lm", "ernie": "knowledge_masking"}.items():
+        save_model(checkpoint(backbone), tmp_path / backbone)
+        assert list(xe.Pretrainer.from_pretrained(tmp_path / backbone).heads) == [task]
+
+
+def test_a_diverged_model_is_not_kept_in_any_way(corpus, tmp_path):
+    settings = {"learning_rate": 10, "steps": 6, "encoder": {**ENCODER, "layers": 1}}
+    trainer, checkpoints = (
+        trainer_for(corpus, ["knowledge_masking"], **settings),
+        xe.Checkpoints(tmp_path, every=3),
+    )
+    for attempt in (
+        lambda: trainer.fit(corpus, verbose=0, checkpoints=checkpoints),
+        lambda: trainer.save_pretrained(tmp_path / "model"),
+        lambda: trainer.save(tmp_path / "model.keras"),
+        lambda: trainer.fit(corpus, steps=2, verbose=0),
+    ):
+        with pytest.raises(
+            xe.UserError, match=r"diverged: the loss of knowledge_masking .* at step 3.*lower"
+        ):
+            attempt()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_starts_far_above_its_baseline_has_not_diverged(corpus):
+    start = checkpoint("ernie")
+    start = replace(
+        start, backbone=start.backbone | {"word_embeddings": start.backbone["word_embeddings"] * 50}
+    )
+    trainer = xe.Pretrainer(start, ["knowledge_masking"], Recipe(steps=1, **CONTINUING))
+    trainer.fit(corpus, verbose=0)
+    scores = trainer.course.record()["knowledge_masking"]
+    assert scores["loss"] > 3 * scores["unigram_loss"]
+
+
+def test_text_that_the_vocabulary_cannot_spell_stops_before_any_step(corpus, tmp_path, caplog):
+    documents = [[[f"Привет {number} мир слово.", "Это другой текст."]] for number in range(60)]
+    russian = xe.Corpus(write_corpus(tmp_path / "ru.jsonl", documents))
+    (pairs := tmp_path / "pairs.tsv").write_text(
+        "".join(["text\ttext_pair\tlabel\n", *(f"Привет мир {n}\tЭто текст\t{n % 3}\n" for n in range(60))])
+    )
+
+    def trainer(task="knowledge_masking", **settings):
+        return xe.Pretrainer(checkpoint("ernie"), [task], Recipe(**CONTINUING, **settings))
+
+    with pytest.raises(xe.UserError, match=r"% of this text's tokens are unknown.*--max-unknown"):
+        trainer().fit(russian)
+    with pytest.raises(xe.UserError, match=r"pairs.tsv: .* tokens are unknown"):
+        trainer(xe.tasks.IRRelevance(file=pairs)).fit(corpus)
+    caplog.clear()
+    with caplog.at_level("INFO"):
+        allowed = trainer(max_unknown=1)
+        allowed.begin(russian.prepared(allowed.tokenizer))
+    assert float(re.search(r"Unknown tokens: ([\d.]+)%", caplog.text)[1]) > 40
 
 
 def test_stages_with_sentence_tasks_peak_lower_unless_a_rate_is_given(corpus):

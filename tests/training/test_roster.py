@@ -52,17 +52,29 @@ def test_an_earlier_task_given_again_keeps_its_id_and_takes_the_new_options():
     assert roster.records(["knowledge_masking"])[0] == TaskRecord(name="knowledge_masking", task_id=4)
 
 
-def test_an_earlier_task_that_cannot_be_rehearsed_keeps_its_record(tmp_path, caplog):
+def test_an_earlier_task_that_cannot_be_made_again_stops_the_run_unless_it_is_dropped(tmp_path):
     (tmp_path / "mine.py").write_text("raise SystemExit('a model folder ran code')")
-    earlier = (
-        TaskRecord(name=f"{tmp_path}/mine.py:Mine", task_id=0),
-        TaskRecord(name="ir_relevance", task_id=1, options={"file": str(tmp_path / "gone.tsv")}),
-        TaskRecord(name="capitalization", task_id=2),
-    )
-    roster = Roster(Recipe(tasks="permutation_lm"), (), earlier)
+    own = TaskRecord(name=f"{tmp_path}/mine.py:Mine", task_id=0)
+    pairs = TaskRecord(name="ir_relevance", task_id=1, options={"file": f"{tmp_path}/gone.tsv", "text": "q"})
+    with pytest.raises(UserError, match=r"Mine cannot be rehearsed.*FILE.py:CLASS.*--drop-tasks"):
+        Roster(Recipe(tasks="permutation_lm"), (), [own])
+    for tasks in (None, "permutation_lm", "ir_relevance"):
+        with pytest.raises(UserError, match=r'gone.tsv, which.*NEW_PLACE", "text": "q".*--drop-tasks ir_rel'):
+            Roster(Recipe(tasks=tasks), (), [pairs])
+
+    roster = Roster(Recipe(drop_tasks=[own.name, pairs.name]), (), [own, pairs, EARLIER[0]])
+    assert set(roster.tasks) == set(BUILT_IN) - {"ir_relevance"}
+    assert roster.records([]) == (EARLIER[0],)
+    assert Roster(Recipe(stages=[{"permutation_lm": 1}]), (), [own, pairs]).records([]) == (own, pairs)
+
+
+def test_an_earlier_task_that_the_corpus_cannot_feed_keeps_its_record(caplog):
+    roster = Roster(Recipe(tasks="permutation_lm"), (), EARLIER[1:])
     assert roster.schedule(10, chinese()).stages == [{"permutation_lm": 10}]
-    assert roster.records(["permutation_lm"]) == (*earlier, TaskRecord(name="permutation_lm", task_id=3))
-    assert caplog.text.count("not rehearsed") == 2
+    assert roster.records(["permutation_lm"]) == (EARLIER[1], TaskRecord(name="permutation_lm", task_id=2))
+    assert "Leaving out capitalization" in caplog.text
+    with pytest.raises(UserError, match="can feed none"):
+        Roster(Recipe(), (), EARLIER[1:], defaults=()).schedule(10, chinese())
 
 
 def test_a_joined_task_has_a_head_and_no_steps_of_its_own():
@@ -84,6 +96,7 @@ def test_stages_written_by_hand_are_taken_as_they_are():
     [
         ({"tasks": "capitalization,capitalization"}, "given twice"),
         ({"tasks": [{"name": "sentence_reordering", "max_part": 4}]}, "Did you mean 'max_parts'"),
+        ({"drop_tasks": "capitalization"}, "no task 'capitalization' to drop"),
         ({"stages": [{"capitalisation": 5}]}, "Did you mean 'capitalization'"),
         ({"stages": [{"capitalization": 5}], "tasks": "token_document"}, "token_document is in no stage"),
         (

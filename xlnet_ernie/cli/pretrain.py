@@ -36,6 +36,10 @@ def pretrain(
         str | None,
         typer.Option(metavar="A,B", help="In the order they join.", show_default="all that the corpus feeds"),
     ] = None,
+    drop_tasks: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Tasks of the --from model to give up, with their heads."),
+    ] = None,
     steps: Annotated[
         int | None, typer.Option(metavar="N", help="Over all tasks.", show_default="10000")
     ] = None,
@@ -50,6 +54,19 @@ def pretrain(
     learning_rate: Annotated[float | None, typer.Option(metavar="X", show_default="by width")] = None,
     lexicon: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Names and terms, one a line, as knowledge spans.")
+    ] = None,
+    no_lexicon: Annotated[
+        bool, typer.Option("--no-lexicon", help="Go on without the lexicon of the --from model.")
+    ] = False,
+    max_unknown: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="The largest share of unknown tokens.", show_default="0.1"),
+    ] = None,
+    text: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="A table's texts, by name or by number from 1.")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The files' encoding, such as gb18030 or shift_jis.")
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", show_default="0")] = None,
     accumulate: Annotated[int | None, ACCUMULATE] = None,
@@ -73,12 +90,15 @@ def pretrain(
         backbone=backbone,
         size=size,
         tasks=tasks,
+        drop_tasks=drop_tasks,
         steps=steps,
         batch_size=batch_size,
         length=length,
         held_out_rows=held_out_rows,
         learning_rate=learning_rate,
         lexicon=lexicon,
+        no_lexicon=no_lexicon or None,
+        max_unknown=max_unknown,
         seed=seed,
         accumulate=accumulate,
         precision=precision,
@@ -89,12 +109,12 @@ def pretrain(
     )
     if settings.start_from is not None:
         check_source(settings.start_from)
-    text = Corpus(*corpus, lexicon=settings.lexicon)
-    run = RunFolder(out, settings, text.fingerprint)
+    source = Corpus(*corpus, lexicon=settings.lexicon, text=text, encoding=encoding)
+    run = RunFolder(out, settings, source.fingerprint, source.checksums())
     with as_worker() as is_chief, run.opened():
         from xlnet_ernie.training.pretrain import pretrain as train
 
-        summary = train(text, run, settings, tpu)
+        summary = train(source, run, settings, tpu)
     if not is_chief:
         return
     if as_json:

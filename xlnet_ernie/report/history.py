@@ -10,6 +10,7 @@ from xlnet_ernie.checkpoints.source import MARKER
 from xlnet_ernie.config import EncoderConfig, Settings
 from xlnet_ernie.data.stored import read_json
 from xlnet_ernie.errors import FileError
+from xlnet_ernie.training.paths import without_paths
 from xlnet_ernie.training.run_folder import RUN_FILE, read_record
 from xlnet_ernie.training.schedule import Schedule
 
@@ -99,7 +100,7 @@ def read_run(folder: Path) -> Run:
         for name, scores in evaluation.tasks.items():
             tasks.setdefault(name, TaskHistory({})).scores[evaluation.step] = scores
     step = max((evaluation.step for evaluation in results.history), default=None)
-    recipe = record.recipe | record.fitted
+    recipe = without_paths(record.recipe) | record.fitted
     return Run(recipe, Schedule(results.stages), tasks, step, _read_encoder(folder / MARKER))
 
 

@@ -148,7 +148,7 @@ def _settings(run: Run) -> dict[str, str]:
     return {
         key: _setting(value)
         for key, value in recipe.items()
-        if key not in _SHOWN_ELSEWHERE and (key in _ALWAYS_SHOWN or value not in (None, {}))
+        if key not in _SHOWN_ELSEWHERE and (key in _ALWAYS_SHOWN or value not in (None, {}, []))
     }
 
 

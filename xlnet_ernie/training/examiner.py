@@ -10,7 +10,7 @@ from xlnet_ernie.layers.memory import Memory
 from xlnet_ernie.progress import Progress
 from xlnet_ernie.tasks.pretraining.rows import Batch
 from xlnet_ernie.tasks.pretraining.text import Text
-from xlnet_ernie.training.held_out import ROWS, STEPS_IN_A_ROW, HeldOut
+from xlnet_ernie.training.held_out import ROWS, SEED, STEPS_IN_A_ROW, HeldOut
 from xlnet_ernie.training.model import MultiTaskModel, Score
 
 HELD_OUT_TOKENS = 65_536  # for each task, unless the recipe says how many rows
@@ -22,7 +22,7 @@ class Examiner:
         self._model = model
         self.text = Text(corpus.train, corpus.tokenizer, held_out=False)
         self.sides = self.text, Text(corpus.held_out, corpus.tokenizer, held_out=True)
-        self._exam = cache(self._set_exam)
+        self._exam, self._sample = cache(self._set_exam), cache(self._draw_sample)
 
     def scores(self, names: Sequence[str]) -> Scores:
         """Held-out scores and baselines of these tasks, and of those joined to them."""
@@ -32,6 +32,21 @@ class Examiner:
         rows = ROWS * sum(len(held_out.batches) for held_out, _ in exams.values())
         with Progress("Scoring", rows, "held-out rows") as progress:
             return {name: self._score(*exam, progress) for name, exam in exams.items()}
+
+    def sample_loss(self, name: str) -> float:
+        """A task's loss on a few rows of training text, always the same. Overfitting does not raise it."""
+        held_out, measure = self._exam(name)
+        score, _ = measure(self._sample(name), self._model.empty_memory(held_out.task, ROWS))
+        return float(score.loss) / max(float(score.count), 1)
+
+    def baseline(self, name: str) -> float:
+        """The loss of a guesser that doesn't read the text."""
+        found = self._exam(name)[0].baselines(self.text)
+        return found["unigram_loss"] if "unigram_loss" in found else found["chance_loss"]
+
+    def _draw_sample(self, name: str) -> Batch:
+        alone = self._model.roster.objectives[name].model_copy(update={"join": ()})
+        return alone.batch(self.text, self._model.shape, ROWS, SEED, 0)
 
     def _score(
         self, held_out: HeldOut, measure: Callable[..., tuple[Score, Memory]], progress: Progress

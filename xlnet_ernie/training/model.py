@@ -19,6 +19,7 @@ from xlnet_ernie.layers.memory import Memory
 from xlnet_ernie.models.weights import Weights, build_backbone, get_weights, set_weights
 from xlnet_ernie.tasks.pretraining.rows import IGNORE, Batch, Shape
 from xlnet_ernie.tasks.pretraining.task import SentenceTask, Task
+from xlnet_ernie.training.kept_lexicon import KeptLexicon
 from xlnet_ernie.training.recipe import Recipe
 from xlnet_ernie.training.roster import Roster
 from xlnet_ernie.training.schedule import Stage
@@ -52,6 +53,7 @@ class MultiTaskModel(ReplicatedModel):
     def __init__(self, start: Checkpoint, roster: Roster, recipe: Recipe, **kwargs: Any) -> None:
         super().__init__(dtype=recipe.precision, **kwargs)
         self.roster, self.recipe, self.tokenizer = roster, recipe, start.tokenizer
+        self.lexicon = KeptLexicon(None if recipe.no_lexicon else start.lexicon)
         check_devices(recipe, self.replicas)
         if start.backbone:
             recipe.check_start(start.config)
@@ -73,7 +75,7 @@ class MultiTaskModel(ReplicatedModel):
         table[[roster.ids[name] for name in roster.tasks if name not in roster.earlier]] = table[0]
         self.backbone.task_embeddings.assign(table)
 
-        inherited = dict(start.heads)
+        inherited = {name: head for name, head in start.heads.items() if name not in roster.dropped}
         if start.fine_tuning:
             del inherited[start.fine_tuning.task]
             log.warning("The model is fine-tuned: its head is dropped, and it has no tasks to rehearse.")
@@ -151,5 +153,9 @@ class MultiTaskModel(ReplicatedModel):
         """The model as plain values, with the heads of earlier tasks and of the `trained` ones."""
         names = {objective.name for name in trained for objective in self.roster.tasks[name].objectives}
         heads = self._inherited.heads | {name: get_weights(self.heads[name]) for name in sorted(names)}
-        backbone = get_weights(self.backbone)
-        return Checkpoint(self.backbone.config, self.tokenizer, backbone, heads, self.roster.records(trained))
+        config, backbone, tasks = (
+            self.backbone.config,
+            get_weights(self.backbone),
+            self.roster.records(trained),
+        )
+        return Checkpoint(config, self.tokenizer, backbone, heads, tasks, lexicon=self.lexicon.file)

@@ -2,40 +2,72 @@
 
 import logging
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from xlnet_ernie.checkpoints.folder import write_model
-from xlnet_ernie.checkpoints.loading import load_checkpoint
-from xlnet_ernie.corpus.prepared import PreparedCorpus
+from xlnet_ernie.checkpoints.checkpoint import InputFile, TaskRecord
+from xlnet_ernie.checkpoints.folder import read_model, write_model
+from xlnet_ernie.checkpoints.store import Store
+from xlnet_ernie.corpus.prepared import PreparedCorpus, is_prepared
+from xlnet_ernie.corpus.raw import file_fingerprint
 from xlnet_ernie.corpus.source import Corpus
 from xlnet_ernie.corpus.split import ENTITY_START, PHRASE_START
 from xlnet_ernie.distribution.replicas import Replicas
 from xlnet_ernie.distribution.resuming import Checkpoints, unshared
 from xlnet_ernie.distribution.strategy import choose_strategy
-from xlnet_ernie.errors import UserError
-from xlnet_ernie.files import as_path
+from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.training.callbacks import ShowProgress
 from xlnet_ernie.training.course import Course
 from xlnet_ernie.training.model import check_devices
 from xlnet_ernie.training.pretrainer import Pretrainer, untrained
 from xlnet_ernie.training.recipe import Recipe
 from xlnet_ernie.training.roster import Roster
-from xlnet_ernie.training.run_folder import RUN_FILE, RunFolder, read_record
+from xlnet_ernie.training.run_folder import RUN_FILE, RunFolder, RunRecord, read_record
+from xlnet_ernie.training.start import load_start, portable
 
 log = logging.getLogger(__name__)
 
 
 def pretrain(corpus: Corpus, run: RunFolder, recipe: Recipe, tpu: str | None = None) -> dict[str, Any]:
-    """Train to the recipe's end in an opened folder, write the model there, and return the summary."""
+    """Train to the recipe's end in an opened folder, write the model there, and return the summary.
+
+    The folder keeps the text only while there is a run to resume.
+    """
     with choose_strategy(tpu).scope():
-        trainer, prepared = _set_up(corpus, run, recipe)
-    course, replicas = trainer.begin(prepared), trainer.replicas
+        replicas = Replicas()
+    # The user may be training on what an earlier start prepared here.
+    own_corpus = not (corpus.is_prepared and run.holds(corpus.prepared().folder))
+    if not (own_corpus or run.has_checkpoint or run.is_finished):
+        raise FileError(run.path, "holds the corpus, which would stay beside the model. Move that elsewhere.")
+    if run.is_finished:
+        log.info("This run has finished already.")
+        summary = _summary_again(corpus, run, replicas)
+    else:
+        try:
+            summary = _train(corpus, run, recipe, replicas)
+        except Exception:
+            if run.is_chief and own_corpus and not run.has_checkpoint:
+                run.clear_text()
+            raise
+    if run.is_chief:
+        run.clear_checkpoints()
+        if own_corpus:
+            run.clear_text()
+    return summary
+
+
+def _train(corpus: Corpus, run: RunFolder, recipe: Recipe, replicas: Replicas) -> dict[str, Any]:
+    with replicas.strategy.scope():
+        trainer, prepared = _set_up(corpus, run, recipe, replicas)
+    course = trainer.begin(prepared)
     config, fit, total = trainer.backbone.config, trainer.fitted, course.schedule.steps
-    run.update(fitted={"backbone": config.backbone, **fit._asdict()}, stages=course.schedule.stages)
+    fitted = {"backbone": config.backbone, **fit._asdict()}
+    run.update(prepared=prepared.fingerprint, fitted=fitted, stages=course.schedule.stages)
 
     text, counts = prepared.train, prepared.train.flag_counts
     log.info(
@@ -48,37 +80,84 @@ def pretrain(corpus: Corpus, run: RunFolder, recipe: Recipe, tpu: str | None = N
     checkpoints = Checkpoints(run.checkpoints, every=recipe.checkpoint_every, keep=recipe.keep_checkpoints)
     with ShowProgress("Pre-training", total, lambda: course.step) as progress:
         callbacks = [progress, _KeepRecord(run, course)] if run.is_chief else [progress]
-        trainer.fit(prepared, callbacks=callbacks, verbose=0, checkpoints=checkpoints)
-    scores = course.record()
+        try:
+            trainer.fit(prepared, callbacks=callbacks, verbose=0, checkpoints=checkpoints)
+        except UserError as error:
+            # A step or its scoring failed, and not the disk: the same command would fail there again.
+            if run.is_chief and course.step > checkpoints.resumed_from and not isinstance(error, FileError):
+                _give_up(run, corpus)
+            raise
+    course.record()
+    model = portable(trainer.checkpoint(trainer.trained), run.path)
     if run.is_chief:
-        write_model(trainer.checkpoint(trainer.trained), run.path)
+        run.update(history=course.history)
+        write_model(model, run.path)
     replicas.wait_for_all()
+    return _summary(
+        run.record.replace(history=course.history), model.tasks, checkpoints.resumed_from, replicas
+    )
 
+
+def _give_up(run: RunFolder, corpus: Corpus) -> None:
+    """Keep the newest checkpoint, which is sound and may have cost weeks, but not the text in its memory."""
+    store = Store(run.checkpoints, keep=1)
+    if found := store.newest():
+        step, state = found
+        store.save(step, {key: value for key, value in state.items() if not key.startswith("course/memory")})
+    if not corpus.is_prepared:
+        run.clear_text()
+
+
+def _summary_again(corpus: Corpus, run: RunFolder, replicas: Replicas) -> dict[str, Any]:
+    """Reading the model shows that it is whole, before its checkpoints go."""
+    model = read_model(run.path)
+    replicas.wait_for_all()
+    # Version 1 has absolute paths, and its lexicon in run.json.
+    if corpus.lexicon and not model.lexicon:
+        lexicon = InputFile(path=str(corpus.lexicon), sha256=file_fingerprint(corpus.lexicon))
+        mended = portable(replace(model, lexicon=lexicon), run.path)
+    else:
+        mended = portable(model, run.path)
+    if run.is_chief and (mended.tasks, mended.lexicon) != (model.tasks, model.lexicon):
+        write_model(mended, run.path)
+    record = read_record(run.path)
+    return _summary(record, model.tasks, record.history[-1]["step"], replicas)
+
+
+def _summary(
+    record: RunRecord, tasks: Sequence[TaskRecord], resumed_from: int, replicas: Replicas
+) -> dict[str, Any]:
+    joined = {task.name: [each["name"] for each in task.options.get("join", ())] for task in tasks}
     steps: Counter[str] = Counter()  # a joined task shares its host's steps
-    for name, count in course.schedule.steps_by_task().items():
-        steps.update({objective.name: count for objective in trainer.roster.tasks[name].objectives})
+    for stage in record.stages:
+        for name, count in stage.items():
+            steps.update(dict.fromkeys([name, *joined.get(name, ())], count))
+    last = record.history[-1]
     return {
-        "steps": total,
-        "resumed_from": checkpoints.resumed_from,
+        "steps": last["step"],
+        "resumed_from": resumed_from,
         "replicas": replicas.count,
-        "tasks": {name: {"steps": steps[name], **score} for name, score in scores.items()},
+        "tasks": {name: {"steps": steps[name], **score} for name, score in last["tasks"].items()},
     }
 
 
-def _set_up(corpus: Corpus, run: RunFolder, recipe: Recipe) -> tuple[Pretrainer, PreparedCorpus]:
+def _set_up(
+    corpus: Corpus, run: RunFolder, recipe: Recipe, replicas: Replicas
+) -> tuple[Pretrainer, PreparedCorpus]:
     """A wrong setting or plan is refused before the corpus is prepared, which may take long."""
-    check_devices(recipe, replicas := Replicas())
+    check_devices(recipe, replicas)
     keras.utils.set_random_seed(recipe.seed)
-    trainer = Pretrainer(load_checkpoint(recipe.start_from), (), recipe) if recipe.start_from else None
-    if not (recipe.lexicon or corpus.is_prepared) and (earlier := _lexicon_of(recipe.start_from)):
-        log.warning(
-            "%s was trained with the lexicon %s. To use it again, give --lexicon.", recipe.start_from, earlier
-        )
+    trainer = Pretrainer(load_start(recipe.start_from), (), recipe) if recipe.start_from else None
     if recipe.tasks or recipe.stages:
         (Roster(recipe) if trainer is None else trainer.roster).schedule(recipe.steps)
-    tokenizer = None if trainer is None else trainer.tokenizer
-    prepare = partial(corpus.prepared, tokenizer, vocab_size=recipe.vocabulary_limit, folder=run.corpus)
-    prepared = prepare(replace=not run.has_checkpoint) if run.is_chief else None
+    tokenizer, resuming = None if trainer is None else trainer.tokenizer, run.has_checkpoint
+    if resuming and not corpus.is_prepared and is_prepared(run.corpus):
+        prepare = partial(PreparedCorpus.open, run.corpus)  # with whatever lexicon the run began
+    else:
+        corpus = corpus if trainer is None else trainer.lexicon.applied(corpus)
+        options = {"vocab_size": recipe.vocabulary_limit, "folder": run.corpus, "replace": not resuming}
+        prepare = partial(corpus.prepared, tokenizer, **options)
+    prepared = prepare() if run.is_chief else None
     replicas.wait_for_all()
     if not (run.path / RUN_FILE).exists():
         raise unshared(run.path)
@@ -86,15 +165,10 @@ def _set_up(corpus: Corpus, run: RunFolder, recipe: Recipe) -> tuple[Pretrainer,
     if trainer is None:
         keras.utils.set_random_seed(recipe.seed)  # whether or not preparing drew any numbers
         trainer = Pretrainer(untrained(recipe, prepared.tokenizer), (), recipe)
+    if not resuming:
+        trainer.lexicon.check(prepared)
+    trainer.lexicon.offer(corpus)
     return trainer, prepared
-
-
-def _lexicon_of(model: str | None) -> str | None:
-    """That of the run which wrote the model, if its record is at hand."""
-    try:
-        return model and read_record(as_path(model)).recipe.get("lexicon")
-    except UserError:
-        return None
 
 
 class _KeepRecord(keras.callbacks.Callback):
@@ -121,7 +195,7 @@ class _KeepRecord(keras.callbacks.Callback):
 
     @cached_property
     def _writer(self) -> Any:
-        return tf.summary.create_file_writer(str((self._run.path / "logs").absolute()))
+        return tf.summary.create_file_writer(str(self._run.logs.absolute()))
 
     def _keep_scores(self) -> None:
         course, scores = self._course, self._course.record()

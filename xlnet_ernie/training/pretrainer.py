@@ -1,8 +1,9 @@
 """`Pretrainer`: staged multi-task pre-training through `keras.Model.fit`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
@@ -10,37 +11,53 @@ from typing import Any, Self
 
 import keras
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint, TaskRecord
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, InputFile, TaskRecord
 from xlnet_ernie.checkpoints.folder import save_model
-from xlnet_ernie.checkpoints.loading import load_checkpoint
+from xlnet_ernie.checkpoints.store import State, Store
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.corpus.prepared import PreparedCorpus
 from xlnet_ernie.corpus.source import Corpus
 from xlnet_ernie.distribution.callback_checks import check_rate_is_settable, give_directions
 from xlnet_ernie.distribution.resuming import Checkpoints, Plan
 from xlnet_ernie.errors import UserError
+from xlnet_ernie.files import as_path
 from xlnet_ernie.layers.basic import serializable
+from xlnet_ernie.layers.training_state import training_state, with_training_state
 from xlnet_ernie.tasks.pretraining.catalog import make_task
+from xlnet_ernie.tasks.pretraining.task import Task
 from xlnet_ernie.text.tokenizer import Tokenizer, tokenizer_from_config
 from xlnet_ernie.training.course import Course
 from xlnet_ernie.training.examiner import Examiner, Scores
 from xlnet_ernie.training.model import MultiTaskModel
 from xlnet_ernie.training.optimizer import StagedRate, adamw
+from xlnet_ernie.training.paths import relative, without_paths
 from xlnet_ernie.training.recipe import Recipe
 from xlnet_ernie.training.roster import Roster, TaskSpec
+from xlnet_ernie.training.start import load_start, portable, seen_from
 
 SHORTEST_SCORED_STAGE = 100  # steps
+LANGUAGE_MODELS = {"xlnet": "permutation_lm", "ernie": "knowledge_masking"}
+_NOT_IN_A_CONFIG = {"tasks", "drop_tasks", "lexicon", "no_lexicon"}  # it has what they came to
 
 
 @serializable
 class Pretrainer(MultiTaskModel):
     """A backbone with a head for each task. Make one with `from_scratch` or `from_pretrained`."""
 
-    def __init__(self, start: Checkpoint, tasks: Sequence[TaskSpec], recipe: Recipe, **kwargs: Any) -> None:
-        super().__init__(start, Roster(recipe, tasks, start.tasks), recipe, **kwargs)
+    def __init__(
+        self,
+        start: Checkpoint,
+        tasks: Sequence[TaskSpec],
+        recipe: Recipe,
+        defaults: Collection[str] | None = None,
+        own: Mapping[str, type[Task]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(start, Roster(recipe, tasks, start.tasks, defaults, own), recipe, **kwargs)
         self.course: Course | None = None
         self._trained: list[str] = []  # in earlier courses
         self._optimizer_was_given = False
+        self._stopped: State | None = None  # the course that a `.keras` file was saved in
 
     @classmethod
     def from_scratch(
@@ -70,9 +87,12 @@ class Pretrainer(MultiTaskModel):
         recipe: str | Path | None = None,
         **settings: Any,
     ) -> Self:
-        """Go on from a model folder or a hub name. Its tasks are rehearsed while `add_tasks` are learnt."""
-        chosen = _recipe(recipe, settings | {"start_from": str(model)})
-        return cls(load_checkpoint(model), add_tasks, chosen)
+        """Go on from a model folder or a hub name. Its tasks are rehearsed while `add_tasks` are learnt.
+
+        With none to add, it goes on with its own tasks, or if it has none with its backbone's language model.
+        """
+        chosen, start = _recipe(recipe, settings | {"start_from": str(model)}), load_start(model)
+        return cls(start, add_tasks, chosen, () if start.tasks else [LANGUAGE_MODELS[start.config.backbone]])
 
     def compile(self, optimizer: Any, **kwargs: Any) -> None:
         """Train with `optimizer` in place of the recipe's. The tasks bring the losses and the metrics."""
@@ -100,11 +120,13 @@ class Pretrainer(MultiTaskModel):
         """
         if any(isinstance(callback, keras.callbacks.BackupAndRestore) for callback in callbacks or ()):
             raise UserError("BackupAndRestore keeps no place in the schedule. Give `checkpoints`.")
-        prepared, course = self._prepared(corpus), self.course
+        prepared = self._prepared(corpus)
+        course = self.course or self._taken_up(prepared)
         if course is None or not course.can_go_on(prepared, steps):
             course = self.begin(prepared, steps)
         check_rate_is_settable(self.optimizer, callbacks or ())
         give_directions(callbacks or ())
+        course.measure_start()
         if verbose:
             print(course.schedule)
         total = course.schedule.steps
@@ -138,8 +160,13 @@ class Pretrainer(MultiTaskModel):
 
     def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write a model folder: the backbone, the tokenizer, and the head and id of each task learnt."""
+        self._check_course()
         if self.is_chief:
-            save_model(self.checkpoint(self.trained), folder, overwrite=overwrite)
+            save_model(portable(self.checkpoint(self.trained), as_path(folder)), folder, overwrite=overwrite)
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self._check_course()
+        super().save(*args, **kwargs)
 
     @property
     def trained(self) -> list[str]:
@@ -148,7 +175,9 @@ class Pretrainer(MultiTaskModel):
 
     def begin(self, corpus: PreparedCorpus, steps: int | None = None) -> Course:
         """Plan a course from step 0. Unless `compile` gave an optimizer, it gets a new one."""
+        self._check_course()
         course, recipe = Course(self, corpus, steps), self.recipe
+        self.lexicon.note(corpus)
         self._trained, self.course = self.trained, course
         if not self._trained:
             self.start_at_unigram(course.text.unigram_log_probabilities)
@@ -160,37 +189,82 @@ class Pretrainer(MultiTaskModel):
         return course
 
     def get_config(self) -> dict[str, Any]:
-        records = self.roster.records(list(self.roster.tasks))
+        """Like a recipe's, its paths are relative to the working directory."""
+        records = [record.model_dump() for record in self.roster.records(list(self.roster.tasks))]
+        lexicon = self.lexicon.file and self.lexicon.file.model_dump()
+        for values, key in [(lexicon or {}, "path"), *((record["options"], "file") for record in records)]:
+            if (path := values.get(key)) and isinstance(path, str):
+                values[key] = relative(path, Path())
         fitted = {**self.fitted._asdict(), "reuse_len": self.fitted.reuse_len or None}
+        recipe = self.recipe.model_dump(mode="json", exclude_unset=True, exclude=_NOT_IN_A_CONFIG)
         return {
             "encoder": self.backbone.config.model_dump(),
             "tokenizer": self.tokenizer.get_config(),
-            "recipe": self.recipe.model_dump(mode="json", exclude_unset=True, exclude={"tasks"}) | fitted,
-            "tasks": [record.model_dump() for record in records],
+            "recipe": without_paths(recipe) | fitted,
+            "tasks": records,
+            "lexicon": lexicon,
             "classes": {name: type(task).__name__ for name, task in self.roster.objectives.items()},
             "asked": self.roster.asked,
+            "training_state": training_state(self),
             "trained": [*self.roster.earlier, *self.trained],
         }
 
-    def get_compile_config(self) -> None:
-        """A `.keras` file has no place in a schedule, so the optimizer's state would be of no use."""
+    def get_compile_config(self) -> dict[str, Any]:
+        config = super().get_compile_config()
+        return config and {"optimizer": config["optimizer"], "given": self._optimizer_was_given}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        with self.replicas.strategy.scope():
+            self._use(keras.saving.deserialize_keras_object(config["optimizer"]))
+        self._optimizer_was_given = config["given"]
+
+    def save_assets(self, folder: str) -> None:
+        """The place in the schedule. The recurrent memory is left out: it holds text, as embeddings."""
+        if place := self.course.place() if self.course else self._stopped:
+            Store(Path(folder)).save(0, place)
+
+    def load_assets(self, folder: str | None) -> None:
+        if folder and (saved := Store(Path(folder)).newest()):
+            self._stopped = saved[1]
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         """A task of your own must be among Keras's `custom_objects`, under the name of its class."""
         classes = {name: keras.saving.get_registered_object(kind) for name, kind in config["classes"].items()}
         own = {name: kind for name, kind in classes.items() if kind is not None}
+        encoder, tokenizer = (
+            EncoderConfig.parse(config["encoder"]),
+            tokenizer_from_config(config["tokenizer"]),
+        )
         records = tuple(TaskRecord.parse(record) for record in config["tasks"])
-        options = {record.name: record.options for record in records}
+        lexicon = InputFile.parse(config["lexicon"]) if config.get("lexicon") else None
+        start = seen_from(Checkpoint(encoder, tokenizer, {}, tasks=records, lexicon=lexicon), Path())
+        options = {record.name: record.options for record in start.tasks}
         tasks = [make_task({**options[name], "name": name}, own) for name in config["asked"]]
-        tokenizer = tokenizer_from_config(config["tokenizer"])
-        start = Checkpoint(EncoderConfig.parse(config["encoder"]), tokenizer, {}, tasks=records)
-        trainer = cls(start, tasks, Recipe.parse(config["recipe"]))
+        # A record that the trainer had no task for is kept, and not made into one.
+        made = tuple(record for record in start.tasks if record.name in config["classes"])
+        trainer = cls(replace(start, tasks=made), tasks, Recipe.parse(config["recipe"]), (), own)
+        trainer.roster.ids |= {record.name: record.task_id for record in start.tasks}
         trainer._trained = [name for name in config["trained"] if name in trainer.roster.tasks]
         trainer.roster.earlier = {
-            record.name: record for record in records if record.name in config["trained"]
+            record.name: record for record in start.tasks if record.name in config["trained"]
         }
-        return trainer
+        return with_training_state(trainer, config.get("training_state"))
+
+    def _taken_up(self, corpus: PreparedCorpus) -> Course | None:
+        """The course that the model was saved in, if that was on this corpus."""
+        stopped = self._stopped
+        if stopped and self.compiled and stopped["corpus"] == corpus.fingerprint:
+            course = Course(self, corpus, stopped["steps"])
+            if list(course.schedule.stages) == list(stopped["plan"]):
+                course.set_state(stopped)
+                self.course = course
+        return self.course
+
+    def _check_course(self) -> None:
+        """A model that has diverged is neither saved nor trained further."""
+        if self.course is not None:
+            self.course.check()
 
     def _use(self, optimizer: keras.Optimizer) -> None:
         super().compile(optimizer=optimizer)
@@ -201,12 +275,20 @@ class Pretrainer(MultiTaskModel):
             raise UserError(
                 f"pre-training takes a Corpus, such as Corpus('docs/'), not {type(corpus).__name__}"
             )
-        prepared = corpus.prepared(self.tokenizer) if isinstance(corpus, Corpus) else corpus
-        if self.recipe.lexicon and not prepared.origin.lexicon:
+        if self.recipe.lexicon and not _has_lexicon(corpus):
             raise UserError(
                 f"the recipe's lexicon goes with the text: Corpus(..., lexicon={str(self.recipe.lexicon)!r})"
             )
-        return prepared
+        if isinstance(corpus, Corpus):
+            corpus = self.lexicon.applied(corpus).prepared(self.tokenizer)
+        self.lexicon.check(corpus)
+        return corpus
+
+
+def _has_lexicon(corpus: Corpus | PreparedCorpus) -> bool:
+    if isinstance(corpus, Corpus):
+        return _has_lexicon(corpus.prepared()) if corpus.is_prepared else bool(corpus.lexicon)
+    return bool(corpus.origin.lexicon)
 
 
 def _recipe(file: str | Path | None, settings: dict[str, Any]) -> Recipe:

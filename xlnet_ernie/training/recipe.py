@@ -18,6 +18,8 @@ from xlnet_ernie.config import (
 from xlnet_ernie.data.decoding import read_text
 from xlnet_ernie.data.yaml_settings import line_of, parse_mapping
 from xlnet_ernie.errors import FileError, UserError, suggest
+from xlnet_ernie.text.coverage import MAX_UNKNOWN
+from xlnet_ernie.training.paths import without_paths
 
 FORMAT_VERSION = 1
 MAX_CHARACTERS = 100_000
@@ -26,7 +28,7 @@ MAX_STEPS = 100_000_000
 SHAPE_KEYS = ("layers", "width", "heads", "feed_forward")  # of the encoder; trained weights fix them
 MAY_CHANGE = {
     *("accumulate", "recompute", "xla"),
-    *("checkpoint_every", "keep_checkpoints", "evaluations", "held_out_rows"),
+    *("checkpoint_every", "keep_checkpoints", "evaluations", "held_out_rows", "max_unknown"),
     "lexicon",  # the corpus's fingerprint covers it
 }
 Strategy = Literal["sequential", "multi-task", "continual"]
@@ -46,7 +48,9 @@ class Recipe(Settings):
 
     # What it learns, and when
     tasks: tuple[str | dict[str, Any], ...] | None = Field(default=None, min_length=1)
+    drop_tasks: tuple[str, ...] = ()  # of the model that the run starts from
     lexicon: Path | None = None
+    no_lexicon: bool = False  # not even that model's
     steps: int = Field(default=10_000, gt=0, le=MAX_STEPS)
     strategy: Strategy = "sequential"
     replay: float | None = Field(default=None, gt=0, lt=1)  # of a task's budget, in each later stage
@@ -77,8 +81,9 @@ class Recipe(Settings):
     keep_checkpoints: int = Field(default=2, gt=0)
     evaluations: int | None = Field(default=None, gt=0)
     held_out_rows: int | None = Field(default=None, gt=0)
+    max_unknown: float = Field(default=MAX_UNKNOWN, ge=0, le=1)  # a share of the tokens
 
-    @field_validator("tasks", mode="before")
+    @field_validator("tasks", "drop_tasks", mode="before")
     @classmethod
     def _comma_separated(cls, tasks: object) -> object:
         if isinstance(tasks, str):
@@ -106,6 +111,8 @@ class Recipe(Settings):
                 raise ValueError(f"the stages add up to more than the limit of {MAX_STEPS:,} steps")
             if "steps" in self.model_fields_set and self.steps != sum(counts):
                 raise ValueError(f"the stages add up to {sum(counts):,} steps, and steps is {self.steps:,}")
+        if self.lexicon and self.no_lexicon:
+            raise ValueError("lexicon and no_lexicon contradict each other")
         self.check_split(replicas=1)
         if self.start_from is None:
             self.fitted(self.new_config(1))
@@ -204,7 +211,7 @@ def fixed_settings(recipe: dict[str, Any]) -> dict[str, Any]:
         meant = {"from": os.path.normpath(recipe["from"]), "backbone": None, "vocab_size": None}
     else:
         meant = {"backbone": recipe["backbone"] or "xlnet", "size": recipe["size"] or "small"}
-    return {key: value for key, value in (recipe | meant).items() if key not in MAY_CHANGE}
+    return {key: without_paths(value) for key, value in (recipe | meant).items() if key not in MAY_CHANGE}
 
 
 class Fit(NamedTuple):

@@ -7,11 +7,14 @@ from pathlib import Path
 from pydantic import field_validator
 
 from xlnet_ernie.data import examples as tables
+from xlnet_ernie.data.repeats import normalised
 from xlnet_ernie.errors import FileError
 from xlnet_ernie.tasks.pretraining.task import Example, SentenceTask
 from xlnet_ernie.tasks.pretraining.text import Passage, Random, Text
 
 HELD_OUT_ONE_IN = 10
+SAMPLED_PAIRS = 2_000
+_OF_COLUMNS = {"text", "text_pair", "label", "header", "sheet", "encoding", "blank_labels"}
 
 
 class PairTask(SentenceTask):
@@ -24,6 +27,10 @@ class PairTask(SentenceTask):
     text: str | None = None
     text_pair: str | None = None
     label: str | None = None
+    header: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    blank_labels: str | None = None
 
     @field_validator("file")
     @classmethod
@@ -43,6 +50,11 @@ class PairTask(SentenceTask):
         parts = [Passage.of(ids) for ids in text.tokenizer.encode([pair.text, pair.text_pair or ""])]
         return Example(parts, self.file_labels.index(str(pair.label)))
 
+    def sample_texts(self) -> list[str]:
+        """Some texts from all over the file."""
+        pairs = self._pairs[0][:: len(self._pairs[0]) // SAMPLED_PAIRS + 1]
+        return [text for pair in pairs for text in (pair.text, pair.text_pair or "")]
+
     def unmet_corpus_need(self, text: Text) -> str | None:
         raise NotImplementedError
 
@@ -61,7 +73,9 @@ class PairTask(SentenceTask):
         """The training pairs and the held-out ones."""
         sides: tuple[list[tables.Example], list[tables.Example]] = ([], [])
         if self.file is not None:
-            columns = tables.Columns(self.text, self.text_pair, self.label)
+            columns = tables.Columns(**self.model_dump(include=_OF_COLUMNS))
+            held_out: dict[str, bool] = {}  # a text's copies go where the first one went
             for pair in tables.read_examples(self.file, columns, pair=True, multi_label=False):
-                sides[zlib.crc32(pair.text.encode(errors="replace")) % HELD_OUT_ONE_IN == 0].append(pair)
+                drawn = zlib.crc32(pair.text.encode(errors="replace")) % HELD_OUT_ONE_IN == 0
+                sides[held_out.setdefault(normalised(pair.text), drawn)].append(pair)
         return sides

@@ -113,7 +113,7 @@ class Text:
     @cached_property
     def spellings(self) -> list[str]:
         """Each token in lower case, without the tokenizer's marks for spaces and word pieces."""
-        return [piece.removeprefix("##").replace("▁", "").lower() for piece in self.tokenizer.pieces]
+        return [piece.lower() for piece in self.tokenizer.spellings]
 
     @cached_property
     def unigram_log_probabilities(self) -> np.ndarray:

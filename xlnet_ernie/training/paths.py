@@ -1,0 +1,35 @@
+"""Paths in what is stored. An absolute one tells of the user's machine, so none is kept."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+
+def without_paths(settings: Any) -> Any:
+    """JSON values, with each absolute path cut to its last name and a digest that tells it from others."""
+
+    def cut(path: str) -> str:
+        digest = hashlib.sha256(os.fsencode(os.path.normpath(path))).hexdigest()
+        return f"{Path(path).name} (path {digest[:8]})"
+
+    return with_paths(settings, cut)
+
+
+def with_paths(values: Any, change: Callable[[str], str]) -> Any:
+    """JSON values, with `change` applied to each absolute path."""
+    if isinstance(values, dict):
+        return {key: with_paths(value, change) for key, value in values.items()}
+    if isinstance(values, list | tuple):
+        return [with_paths(value, change) for value in values]
+    return change(values) if isinstance(values, str) and values.startswith("/") else values
+
+
+def relative(path: str, folder: Path) -> str:
+    return os.path.relpath(Path(path).parent.resolve() / Path(path).name, folder.resolve())
+
+
+def located(path: str, folder: Path) -> str:
+    """The reverse of `relative`."""
+    return os.path.normpath(folder.resolve() / path)
