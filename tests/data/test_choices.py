@@ -83,13 +83,40 @@ def test_a_folder_of_passages(save, tmp_path):
         read_choices(tmp_path)
 
 
-def test_numbers_that_could_count_from_either_end_are_pointed_out(save, caplog):
-    table = "question,choices,label\nWhich one?,x|y|z,1\n"
-    columns = Columns(label_separator="|")
-    assert read_choices(save(table + "And now?,x|y|z,3\n"), columns, limit=1)[0].label == 0
-    assert not caplog.text
-    assert read_choices(save(table), columns)[0].label == 1
-    assert "numbers from 0 or numbers from 1" in caplog.text
+@pytest.mark.parametrize("options", ["A,B,C", "option1,option2,option3", "ending0,ending1,ending2"])
+def test_numbers_that_could_count_from_either_end_stop(save, options):
+    table = f"question,{options},answer\nWhich one?,x,y,z,1\n"
+    assert read_choices(save(table + "And now?,x,y,z,3\n"), limit=1)[0].label == 0
+    with pytest.raises(FileError, match="--answers-from 0 or --answers-from 1"):
+        read_choices(save(table))
+    assert [read_choices(save(table), Columns(answers_from=base))[0].label for base in "01"] == [1, 0]
+    with pytest.raises(FileError, match="line 3: the answer '0' is none"):
+        read_choices(save(table + "And now?,x,y,z,0\n"), Columns(answers_from="1"))
+
+
+def test_an_answer_that_could_be_a_text_or_a_number_stops(save):
+    path = save("question,choices,label\nOne less one?,2|1|0,0\n")
+    with pytest.raises(FileError, match="--answers-from text or --answers-from 0"):
+        read_choices(path, Columns(label_separator="|"))
+    assert read_choices(path, Columns(label_separator="|", answers_from="text"))[0].label == 2
+
+
+def test_an_answer_is_not_matched_to_one_of_two_options_by_ignoring_case(save):
+    with pytest.raises(FileError, match="'mw' is none"):
+        read_choices(save("question,A,B,answer\nWhich unit?,mW,MW,mw\n"))
+
+
+def test_questions_without_an_answer_can_be_skipped(save):
+    path = save("question,A,B,answer\nWho?,x,y,\nWhy?,x,y,B\n")
+    assert read_choices(path, Columns(blank_labels="skip")) == [Choice("Why?", ("x", "y"), 1)]
+
+
+def test_a_long_column_that_could_be_the_passage_stops(save):
+    table = f"question,A,B,answer,notes\nWho?,x,y,B,{'Ann drove off. ' * 20}\n"
+    with pytest.raises(FileError, match=r"'notes'.*--text-pair"):
+        read_choices(save(table))
+    assert read_choices(save(table), Columns(text="question"))[0].text == "Who?"
+    assert read_choices(save(table.replace("notes", "explanation")))[0].text == "Who?"
 
 
 def test_an_empty_option_does_not_shift_the_answer(save):

@@ -138,9 +138,9 @@ def test_the_file_must_suit_the_model(read):
 
 def test_spellings_of_one_label_are_one_class(read):
     assert [e.label for e in read("text;label\na b;1,0\nc d;1\ne f;0.0")] == ["1", "1", "0"]
-    assert [e.label for e in read("text,label\na b,Spam\nc d,spam\ne f,spam ")] == ["spam"] * 3
+    assert [e.label for e in read("text,label\na b,no\u00a0 go\nc d,no go\ne f,no go ")] == ["no go"] * 3
     assert [e.label for e in read("text,label\na b,1.000e+00\nc d,０")] == ["1", "0"]
-    assert [e.label for e in read("text,label\na b,ok\nc d,ok\ne f,ＯＫ.")] == ["ok"] * 3
+    assert [e.label for e in read("text,label\na b,ok\nc d,ok\ne f,ｏｋ")] == ["ok"] * 3
     assert read('{"text": "a b", "label": true}', known_labels=["FALSE", "TRUE"])[0].label == "TRUE"
 
 
@@ -282,20 +282,6 @@ def test_what_only_resembles_a_table_is_refused(read, content, label, message):
 def test_an_empty_text_keeps_its_place_in_a_single_column(read):
     examples = read('text\ngood film\n""\n"a\n""\nb"\nbad film\n', labelled=False)
     assert [example.text for example in examples] == ["good film", "", 'a\n"\nb', "bad film"]
-
-
-@pytest.mark.parametrize(
-    ("rows", "warning"),
-    [
-        ("", ""),
-        ("who knows,#N/A\nnot sure,#N/A\n", "line 22: '#N/A' may mean that the label is missing"),
-        ("Total,20\n", "line 22: no other row has the label '20'"),
-    ],
-)
-def test_a_label_that_is_hardly_a_class_gets_a_warning(read, caplog, rows, warning):
-    read("text,label\n" + "so good,pos\nso bad,neg\n" * 10 + rows)
-    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
-    assert [warning in message for message in warnings] == [True] * bool(warning)
 
 
 @pytest.mark.parametrize("encoding", ["big5", "gbk"])

@@ -38,6 +38,24 @@ def test_an_unlabelled_file_is_shown_with_a_warning(run, caplog):
     assert "no column of labels" in caplog.text
 
 
+def test_rows_left_out_are_counted(run):
+    table = "text,label\nso good,None\nso bad,neg\nso odd,\nso dull,?\nso what,?\n"
+    flags = ["--task", "classify", "--blank-labels", "skip", "--skip-label", "?", "--keep-label", "None"]
+    summary = json.loads(run(table, *flags, "--json"))
+    assert (summary["rows"], summary["left_out"]) == (2, {"with a blank label": 1, "by --skip-label": 2})
+    assert "1 with a blank label, 2 by --skip-label" in run(table, *flags)
+
+
+def test_the_flags_that_settle_a_doubt_reach_the_reader(run):
+    def counts(content, task, *flags):
+        return json.loads(run(content, "--task", task, "--json", *flags))["labels"]
+
+    assert counts("text,label\na b,OK\nc d,ok\ne f,ok\n", "classify", "--merge-labels") == {"ok": 3}
+    assert "a|b" in counts("text,label\na b,a|b\nc d,a\n", "classify", "--single-label")
+    assert counts("question,A,B,answer\nWho?,x,y,1\n", "choice", "--answers-from", "1") == {"0": 1}
+    assert counts("query,doc,label\nwho won,we won,1\n", "rank", "--not-relevant", "1") == {"0": 1}
+
+
 def test_an_unknown_task_is_refused(run):
     with pytest.raises(UserError, match="Did you mean 'classify'"):
         run("text,label\n", "--task", "clasify")
@@ -46,7 +64,7 @@ def test_an_unknown_task_is_refused(run):
 FILES = {  # content, rows, labels, and the first row's text and label
     "classify": ('{"text": "so good", "labels": ["a", "b"]}', 1, {"a": 1, "b": 1}, "so good", ["a", "b"]),
     "regress": ("text;score\nso good;4,5\nso bad;1\n", 2, {"1": 1, "4.5": 1}, "so good", 4.5),
-    "rank": ("query,title,label\nwho won,we won,1\n", 1, {"1": 1}, "who won", 1),
+    "rank": ("query,title,label\nwho won,we won,1\nwho won,it is,0\n", 2, {"1": 1, "0": 1}, "who won", 1),
     "tag": ("去 O\n北 B-LOC\n京 I-LOC\n\n好 O\n", 2, {"LOC": 1}, "去北京", [["北京", "LOC"]]),
     "qa": ("question,context,answer\nWho won?,Ann won.,Ann\n", 1, {"answerable": 1}, "Who won?", "Ann"),
     "choice": ("question,A,B,answer\nWho won?,Ann,Bo,B\n", 1, {"1": 1}, "Who won?", 1),

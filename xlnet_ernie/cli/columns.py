@@ -46,6 +46,27 @@ _OF_LABELS = {
         "skip|none",
         "Leave out the rows whose label is blank or null, or read it as no class, entity or answer.",
     ),
+    "keep_labels": _option(
+        list[str],
+        "--keep-label",
+        "LABEL",
+        "Take this for a class as it is written, such as None, or MW beside mW. Can be repeated.",
+    ),
+    "merge_labels": _option(
+        bool, "--merge-labels", "", "Make one class of labels that differ only in case or a final full stop."
+    ),
+    "single_label": _option(
+        bool, "--single-label", "", "Each row has one label, though it is in a list or looks like several."
+    ),
+    "answers_from": _option(
+        str,
+        "--answers-from",
+        "0|1|letter|text",
+        "For choice: answers count the options from 0 or from 1, or give their letter or text.",
+    ),
+    "not_relevant": _option(
+        float, "--not-relevant", "GRADE", "For rank: the highest grade that means not relevant, if not 0."
+    ),
     "offsets": _option(
         str,
         "--offsets",

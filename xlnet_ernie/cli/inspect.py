@@ -53,8 +53,10 @@ def inspect(
         "examples": [_shown(task, row) | unlabelled for row in found.rows[:EXAMPLES_SHOWN]],
         "format": found.table.format,
         "columns": found.columns,
+        "left_out": found.table.left_out,
     }
-    print(json.dumps(summary | notes, ensure_ascii=False) if as_json else _as_text(summary, notes))
+    left_out = {"left_out": found.left_out} if found.left_out else {}
+    print(json.dumps(summary | notes, ensure_ascii=False) if as_json else _as_text(summary, left_out | notes))
 
 
 def _labels_of(task: str, row: Any) -> list[str]:

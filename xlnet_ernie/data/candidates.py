@@ -1,6 +1,7 @@
 """Ranking files with several candidates in a row, such as triplets, spread out to a row for each."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -67,20 +68,21 @@ def _is_triplet(table: Table, columns: list[Column]) -> bool:
 
 def _spread(table: Table, query: int, grades: dict[int, str], marks: int | None) -> Table:
     """`grades` has each column's grade, unless the column `marks` lists one for each candidate."""
-    rows, bare = [], []
+    rows, left_out = [], Counter(table.left_out)
     for row in table.rows:
         found = [(text, grade) for column, grade in grades.items() for text in _texts(table, row, column)]
         if marks is not None:
-            given = table.value(row, marks)
+            blank = marks in row.absent or not table.text(row, marks)
+            given = [None] * len(found) if blank else table.value(row, marks)
             if not isinstance(given, list) or len(given) != len(found):
                 raise table.error(row, f"{table.describe(marks)} must list a grade for each candidate")
             found = [(text, cell_text(grade)) for (text, _), grade in zip(found, given, strict=True)]
         rows += [Row(row.line, [table.text(row, query), *pair], row.file, place=row.place) for pair in found]
-        bare += [row] * (not found)
+        left_out["with no candidates"] += not found
     if not rows:
-        raise table.error(bare[0], "has no candidates, and nor has any other row")
-    table.warn(bare, "a query has no candidates, and is left out")
-    return replace(table, rows=rows, names=("query", "candidate", "label"), nested=frozenset())
+        raise table.error(table.rows[0], "has no candidates, and nor has any other row")
+    names = ("query", "candidate", "label")
+    return replace(table, rows=rows, names=names, nested=frozenset(), left_out=dict(+left_out))
 
 
 def _texts(table: Table, row: Row, column: int) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Multiple-choice questions: C3, RACE, SWAG, ARC and their like, and tables with a column per option."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -12,13 +11,13 @@ from xlnet_ernie.data.columns import Columns, NoLabelsError
 from xlnet_ernie.data.fields import Fields
 from xlnet_ernie.data.options import Option, OptionColumns, find_options
 from xlnet_ernie.data.reading import Reading, Roles, first
+from xlnet_ernie.data.skipping import in_cell, refuse_blank, without_skipped
 from xlnet_ernie.data.tables import Row, Table, read_table
 from xlnet_ernie.data.tables.column import Column
 from xlnet_ernie.data.tables.names import ANSWERS, PASSAGES, QUESTIONS, normal
 from xlnet_ernie.data.tables.records import unnest
 from xlnet_ernie.data.tables.table import shorten
-
-log = logging.getLogger(__name__)
+from xlnet_ernie.errors import FileError
 
 _KEYS = (
     "answerkey",
@@ -31,6 +30,13 @@ _KEYS = (
     "cop",
     *ANSWERS,
 )
+_WAYS = {
+    "text": "the option's text",
+    "letter": "the option's letter",
+    "0": "numbers from 0",
+    "1": "numbers from 1",
+}
+_EXPLAINS = re.compile("^exp$|expla|rationale|solution|reason|解析|解释")
 _RACE = ("questions", "options", "answers")
 _STEMS = ("questionstem", *QUESTIONS, "startphrase", "stem", "text", "sentence", "goal", "prompt", "input")
 
@@ -58,22 +64,29 @@ def read_choices(
 def open_choices(
     path: str | Path, columns: Columns, *, labelled: bool = True, limit: int | None = None
 ) -> Reading[Choice]:
-    columns.refuse(path, "choice", "skip_labels")
+    columns.refuse(path, "choice", "skip_labels", "offsets")
+    if columns.blank_labels == "none":
+        raise FileError(path, "--blank-labels none does not apply to choice, where each row needs an answer")
     table = read_table(
         Path(path),
         names=columns.names,
         sheet=columns.sheet,
+        header=columns.header,
+        labelled=labelled,
         encoding=columns.encoding,
         reshape=_flat_questions,
     )
     passage, question, found, answer = _find_columns(Fields(table, columns), columns.label_separator)
-    options = [found.of(row) for row in table.rows]  # a limit must not change what an answer means
-    labels: Sequence[int | None] = [None] * len(options)
-    notes: dict[str, str | int] = {}
     if labelled:
         if answer is None or all(row.cell(answer) in ("", "-1") for row in table.rows):
             raise NoLabelsError(table.path, "has no answers. If it does, name their column with --label.")
-        notes["answers"], labels = _right_options(table, answer, options, found)
+        table = without_skipped(table, in_cell(table, answer), columns)
+        refuse_blank(table, table.rows, in_cell(table, answer), f"answer in {table.describe(answer)}")
+    options = [found.of(row) for row in table.rows]  # a limit must not change what an answer means
+    labels: Sequence[int | None] = [None] * len(options)
+    notes: dict[str, str | int] = {}
+    if labelled and answer is not None:
+        notes["answers"], labels = _right_options(table, answer, options, found, columns.answers_from)
     choices = [
         Choice(
             _text(table, row, passage, question), tuple(o.text for o in listed), label, row.line, row.number
@@ -127,10 +140,14 @@ def _find_columns(
     prose = [column for column in fields.free if column.wordy]
     if question is None and passage is None:
         question = fields.only(prose, "question", "--text")
-    elif passage is None and (long := [column for column in prose if column.length > 150]):
-        unread = table.describe(long[0].index)
-        log.warning("%s: %s is not read. If it is the passage, name it with --text-pair.", table.path, unread)
+    elif passage is None and fields.text is None and (long := list(filter(_may_be_passage, prose))):
+        advice = "If so, name it with --text-pair. If there is none, name the question with --text."
+        raise fields.error("the passage may be in", advice, long)
     return passage, question, options, answer
+
+
+def _may_be_passage(column: Column) -> bool:
+    return column.length > 150 and not _EXPLAINS.search(normal(column.name))
 
 
 def _asks(column: Column) -> bool:
@@ -148,39 +165,41 @@ def _answer_by_content(fields: Fields) -> int | None:
 
 
 def _right_options(
-    table: Table, column: int, options: list[list[Option]], source: OptionColumns
+    table: Table, column: int, options: list[list[Option]], source: OptionColumns, chosen: str | None
 ) -> tuple[str, list[int]]:
     """How the answers are written, and each one's index. One way must fit the whole file."""
-    cells = table.filled(table.rows, column, "answer")
+    cells = [row.cell(column) for row in table.rows]
     keys = [_key(cell) for cell in cells]
     ways = {
-        "the option's text": [
-            _index(cell, [o.text for o in listed]) for cell, listed in zip(cells, options, strict=True)
-        ],
-        "the option's letter": [
+        "text": [_index(cell, [o.text for o in listed]) for cell, listed in zip(cells, options, strict=True)],
+        "letter": [
             _index(key, [_key(o.key) for o in listed]) for key, listed in zip(keys, options, strict=True)
         ],
     }
-    for base in (1, 0) if source.from_one else (0, 1):
-        ways[f"numbers from {base}"] = [
+    for base in (0, 1):
+        ways[str(base)] = [
             _index(key, [str(o.place + base) for o in listed])
             for key, listed in zip(keys, options, strict=True)
         ]
-    fitting = [name for name, labels in ways.items() if -1 not in labels]
+    if chosen is not None or source.shuffle:
+        way = "text" if source.shuffle else str(chosen)
+        ways = {way: ways[way]}
+    elif source.has_keys(table.rows[0]) and -1 not in ways["letter"]:
+        del ways["0"], ways["1"]  # the options' own keys say how they are numbered
+    fitting = [way for way, labels in ways.items() if -1 not in labels]
     if not fitting:
-        name = min(ways, key=lambda name: ways[name].count(-1))
-        at, count = ways[name].index(-1), ways[name].count(-1)
-        how = f", where other rows give {name}" if count < len(cells) else ""
+        way = min(ways, key=lambda way: ways[way].count(-1))
+        at, count = ways[way].index(-1), ways[way].count(-1)
+        how = f", where other rows give {_WAYS[way]}" if count < len(cells) else ""
         problem = f"the answer {shorten(cells[at])!r} is none of its {len(options[at])} options{how}"
         raise table.error(table.rows[at], f"{problem} (rows like this: {count:,})")
-    best, *others = fitting
-    rival = next((name for name in others if ways[name] != ways[best]), None)
-    if rival and not source.has_keys(table.rows[0]):
-        advice = "If that is wrong, write them as letters or as the option's text."
-        log.warning(
-            "%s: the answers could be %s or %s. Reading the first. %s", table.path, best, rival, advice
+    if any(ways[way] != ways[fitting[0]] for way in fitting):
+        problem = (
+            f"the answers in {table.describe(column)} could be {' or '.join(map(_WAYS.__getitem__, fitting))}"
         )
-    return best, ways[best]
+        advice = " or ".join(f"--answers-from {way}" for way in fitting)
+        raise table.error(table.rows[0], f"{problem}. Give {advice}.")
+    return _WAYS[fitting[0]], ways[fitting[0]]
 
 
 def _key(cell: str) -> str:
@@ -196,4 +215,4 @@ def _index(wanted: str, among: list[str]) -> int:
     if wanted in among:
         return among.index(wanted)
     folded = [" ".join(text.casefold().split()) for text in (*among, wanted)]
-    return folded.index(folded[-1]) if folded[-1] in folded[:-1] else -1
+    return folded.index(folded[-1]) if folded[:-1].count(folded[-1]) == 1 else -1

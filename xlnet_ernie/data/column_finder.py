@@ -1,15 +1,29 @@
 """Finding the columns of the text, the second text and the label, where the user has not named them."""
 
 import re
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
 
 from xlnet_ernie.data.columns import Columns, NoLabelsError, TableColumns
-from xlnet_ernie.data.tables import Table
+from xlnet_ernie.data.labels import is_missing
+from xlnet_ernie.data.tables import Row, Table
 from xlnet_ernie.data.tables.column import Column
-from xlnet_ernie.data.tables.names import LABELS, PAIRS, SCORES, TEXTS, is_identifier, last_word, normal
+from xlnet_ernie.data.tables.headers import NUMBER
+from xlnet_ernie.data.tables.names import (
+    LABELS,
+    PAIRS,
+    SCORES,
+    SUBJECTS,
+    TEXTS,
+    is_identifier,
+    last_word,
+    normal,
+)
 from xlnet_ernie.errors import FileError
 
 FEWEST_MARKS = 3  # columns of 0 and 1 that are taken for classes unasked
+CHANCE_CONFLICTS = 0.02  # the share of rows whose text may recur with another label through mere noise
+_KEYED = LABELS[0] | {"cats", "categories", "classes"}
 
 
 class ColumnFinder(TableColumns):
@@ -19,17 +33,19 @@ class ColumnFinder(TableColumns):
         super().__init__(table, columns, several_labels)
         self._separator = columns.label_separator
         taken = (self._text, self._pair, self._label, *self._marks)
-        self._free = [column for column in self._all if column.values and column not in taken]
+        self._unchosen = [column for column in self._all if column not in taken]
+        self._free = [column for column in self._unchosen if column.values]
 
     def class_marks(self, known: Collection[str]) -> list[int]:
         """The columns that each say whether a row is in one class, if the labels are given so."""
         if self._marks or self._label:
             return [column.index for column in self._marks]
         binary = self._binary()
-        found = [column for column in binary if column.name in known]
-        if not known or len(found) < len(known):
+        certain = [column for column in self._unchosen if normal(column.name) in LABELS[0]]
+        keyed = [] if certain else self._keyed_marks()
+        found = keyed or [column for column in binary if column.name in known]
+        if not keyed and (not known or len(found) < len(known)):
             others = [c for c in self._free if c not in binary and (c.brief or c.repeats)]
-            certain = any(normal(column.name) in LABELS[0] for column in self._free)
             if len(binary) < FEWEST_MARKS or certain or _named(others, LABELS):
                 return []
             rivals = [column for column in self._like_classes() if column not in binary]
@@ -51,7 +67,8 @@ class ColumnFinder(TableColumns):
         holds_known = [c for c in holds_known if not is_identifier(c.name) or last_word(c.name) == "id"]
         plausible = [c for c in holds_known or self._free if c.brief or c.repeats or self._has_several(c)]
         found = _named(plausible, LABELS) or holds_known or self._like_classes()
-        if not found:
+        found = self._with_named_labels(found, by_model=bool(holds_known))
+        if all(map(self._is_empty, found)):
             raise self._no_labels()
         if len(found) > 1:
             found = [c for c in found if not (c.fractional and last_word(c.name) == "score")] or found
@@ -64,23 +81,24 @@ class ColumnFinder(TableColumns):
             if all(re.fullmatch(r"\d+(,\d+)*", value) for value in found[0].values):
                 advice += " If commas stand between several labels, give --label-separator ','."
             raise self.error(f"has {kind}, not classes, in", advice, found)
-        self._free.remove(found[0])
-        return found[0].index
+        return self._take(found[0])
 
     def score_label(self) -> int:
         """The column of scores. Ask for it before the texts."""
         if self._label:
             return self._label.index
         numbers = [c for c in self._free if c.mostly_numbers and not is_identifier(c.name)]
-        certain = [column for column in self._free if normal(column.name) in SCORES[0]]
-        found = _named(numbers, SCORES) or certain or [column for column in numbers if not column.counts_up]
-        if not found or len(self._all) == 1:
+        certain = [column for column in self._unchosen if normal(column.name) in SCORES[0]]
+        # Blanks and errors do not hide a column of scores. Only one of classes gives way to other numbers.
+        faulty = [c for c in certain if all(map(is_missing, c.values)) or any(map(NUMBER.match, c.values))]
+        found = [column for column in certain if column in numbers] or faulty or _named(numbers, SCORES)
+        found = found or certain or [column for column in numbers if not column.counts_up]
+        if all(map(self._is_empty, found)) or len(self._all) == 1:
             raise self._no_labels("scores")
         found = [column for column in found if not column.codes] or found
         if len(found) > 1:
             raise self.error("the score could be in", "Choose with --label.", found)
-        self._free.remove(found[0])
-        return found[0].index
+        return self._take(found[0])
 
     def texts(self, pair: bool | None) -> tuple[int, int | None]:
         """The text's column, and the second text's. `pair` says whether there must be one, if known."""
@@ -95,6 +113,52 @@ class ColumnFinder(TableColumns):
         if pair is False and len(found) > 1:
             raise self.error("the model reads one text, which could be", "Choose with --text.", found)
         return found[0].index, found[1].index if len(found) > 1 else None
+
+    def refuse_second_text(self, text: int, rows: list[Row], labels: Sequence[Hashable]) -> None:
+        """A label may be about the text and another column, such as an aspect. Then both must be read."""
+        others = [c for c in self._free if c.index != text and not (c.nested or is_identifier(c.name))]
+        others = [column for column in others if not column.numeric]
+        if self._text or not others:
+            return
+        found = [column for column in others if normal(column.name) in SUBJECTS]
+        if not found and (conflicts := _conflicts(rows, labels, text)) > CHANCE_CONFLICTS * len(rows):
+            found = [c for c in others if _conflicts(rows, labels, text, c.index) <= conflicts / 2]
+        if found:
+            second, only = (_as_choice(column) for column in (found[0], self._all[text]))
+            advice = (
+                f"To read a pair, give --text {only} --text-pair {second}. For one text, give --text {only}."
+            )
+            raise self.error("the label may depend on a second text, in", advice, found)
+
+    def _with_named_labels(self, found: list[Column], by_model: bool) -> list[Column]:
+        """A column that is named as labels are is never passed over: it is the label, or a rival."""
+        named = [c for c in self._unchosen if not is_identifier(c.name)]
+        certain = [column for column in named if normal(column.name) in LABELS[0]]
+        plain = [column for column in certain if normal(column.name) not in ("target", "y")]
+        if by_model:
+            return found if any(column in certain for column in found) else plain + found
+        if plain:
+            return [column for column in certain if column in plain or column in found]
+        if not certain and _named(found, LABELS):
+            return found
+        if certain and all(column in found and (column.numeric or column.binary) for column in certain):
+            return found
+        # A target may be what a stance is taken on, and a topic may be prose.
+        rivals = _named([column for column in named if column not in certain], LABELS)
+        return [column for column in self._unchosen if column in (*certain, *rivals, *found)]
+
+    def _keyed_marks(self) -> list[Column]:
+        """The keys of an object with a mark for each class, as in spaCy's `cats`."""
+        keyed = [c for c in self._unchosen if "." in c.name and normal(c.name.rpartition(".")[0]) in _KEYED]
+        marks = [column for column in keyed if column.binary or column.name.startswith("cats.")]
+        return keyed if marks == keyed and len(keyed) > 1 else []
+
+    def _is_empty(self, column: Column) -> bool:
+        return not any(row.cell(column.index) for row in self.table.rows)
+
+    def _take(self, taken: Column) -> int:
+        self._free = [column for column in self._free if column is not taken]
+        return taken.index
 
     def _binary(self) -> list[Column]:
         return [c for c in self._free if c.name and c.binary and not is_identifier(c.name)]
@@ -151,7 +215,8 @@ class ColumnFinder(TableColumns):
             raise self.error("has one text, and the model reads pairs", "Name the second with --text-pair.")
         # Two texts are a pair if nothing tells them apart: no header, or names like q1 and q2.
         twins = len({normal(column.name)[:-1] for column in found}) == 1
-        if len(found) == 1 or (len(found) == 2 and (pair or twins)):
+        in_order = pair and not (found[-1] in named and found[0] not in named)
+        if len(found) == 1 or (len(found) == 2 and (in_order or twins)):
             return found
         raise self.error("the text could be in", "Choose with --text, and --text-pair for a pair.", found)
 
@@ -171,6 +236,18 @@ class ColumnFinder(TableColumns):
             advice += " If it is each line's first word, give --label 1."
         error = self.error(f"has no column of {kind}", advice)
         return NoLabelsError(error.path, error.problem)
+
+
+def _conflicts(rows: list[Row], labels: Sequence[Hashable], *columns: int) -> int:
+    """How many rows agree with another in these columns, and differ in the label."""
+    groups = defaultdict(list)
+    for row, label in zip(rows, labels, strict=True):
+        groups[tuple(map(row.cell, columns))].append(label)
+    return sum(len(group) for group in groups.values() if len(set(group)) > 1)
+
+
+def _as_choice(column: Column) -> str:
+    return column.name if column.name.isidentifier() else str(column.index + 1)
 
 
 def _other_than_classes(column: Column) -> str | None:

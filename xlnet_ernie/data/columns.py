@@ -10,6 +10,14 @@ from xlnet_ernie.data.tables.column import Column
 from xlnet_ernie.data.tables.names import normal
 from xlnet_ernie.errors import FileError, UserError, suggest
 
+_ONLY_FOR = {
+    "keep_labels": ("classify", "tag"),
+    "merge_labels": ("classify", "tag"),
+    "single_label": ("classify",),
+    "answers_from": ("choice",),
+    "not_relevant": ("rank",),
+}
+
 
 class NoLabelsError(FileError):
     """The table is sound, but none of its columns holds labels."""
@@ -25,6 +33,11 @@ class Columns:
     label_separator: str | None = None  # between the labels in one cell
     skip_labels: tuple[str, ...] = ()  # rows with one of these are left out
     blank_labels: str | None = None  # "skip" or "none": what a blank or null label means
+    keep_labels: tuple[str, ...] = ()  # each is a class as it is written, whatever it looks like
+    merge_labels: bool = False  # labels that differ only in case or a final full stop are one class
+    single_label: bool = False  # a row has one label, though it is in a list or looks like several
+    answers_from: str | None = None  # "0", "1", "letter" or "text": how a choice's answer names its option
+    not_relevant: float | None = None  # the highest grade that means so, if that is not 0
     offsets: str | None = None  # how the file's offsets count: words, with commas between them
     sheet: str | None = None
     encoding: str | None = None
@@ -33,6 +46,13 @@ class Columns:
     def __post_init__(self) -> None:
         if self.blank_labels not in (None, "skip", "none"):
             raise UserError(f"--blank-labels takes skip or none, not {self.blank_labels!r}")
+        if str(self.answers_from) not in ("None", "0", "1", "letter", "text"):
+            raise UserError(f"--answers-from takes 0, 1, letter or text, not {self.answers_from!r}")
+        if self.single_label and self.label_separator:
+            raise UserError("--single-label and --label-separator contradict each other")
+
+    def keeps(self, label: str) -> bool:
+        return label in self.keep_labels
 
     @property
     def names(self) -> list[str]:
@@ -42,10 +62,10 @@ class Columns:
 
     def refuse(self, path: str | Path, task: str, *fields: str) -> None:
         """A flag that a reader would ignore is an error."""
-        for field in fields:
-            if getattr(self, field):
-                flag = {"skip_labels": "skip-label"}.get(field, field.replace("_", "-"))
-                raise FileError(path, f"--{flag} does not apply to {task}")
+        for field in (*fields, *(field for field, tasks in _ONLY_FOR.items() if task not in tasks)):
+            if (given := getattr(self, field)) is not False and given not in (None, "", ()):
+                flag = {"skip_labels": "skip_label", "keep_labels": "keep_label"}.get(field, field)
+                raise FileError(path, f"--{flag.replace('_', '-')} does not apply to {task}")
 
 
 class TableColumns:
@@ -69,7 +89,10 @@ class TableColumns:
         return FileError(self.table.path, f"{problem}{listed}. {advice}")
 
     def _several(self, choice: str) -> list[Column]:
-        """The columns of `toxic,threat` or `3-8`, unless that is one column's name."""
+        """The columns of `toxic,threat`, `3-8` or an object's keys, unless that is one column's name."""
+        keys = [column for column in self._all if column.name.startswith(f"{choice}.")]
+        if choice and len(keys) > 1 and all(column.binary for column in keys):
+            return keys
         if choice.strip() in (self.table.names or ()) or not re.search(r",|^\s*\d+-\d+\s*$", choice):
             return []
         parts: list[str] = []

@@ -1,6 +1,7 @@
 """Examples for classification, of one text or a pair, from any table."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,12 +10,13 @@ from typing import Any
 
 from xlnet_ernie.data.column_finder import ColumnFinder
 from xlnet_ernie.data.columns import Columns
-from xlnet_ernie.data.labels import how_to_skip, settle_spellings, warn_of_stray_labels, without_skipped
+from xlnet_ernie.data.label_cells import LabelCells, MarkCells
+from xlnet_ernie.data.labels import settle_spellings
 from xlnet_ernie.data.reading import Reading, Roles, first
+from xlnet_ernie.data.skipping import refuse_blank, without_skipped
+from xlnet_ernie.data.stray_labels import refuse_stray_labels
 from xlnet_ernie.data.tables import Row, Table, read_table
-from xlnet_ernie.data.tables.column import truth
 from xlnet_ernie.data.tables.prefixed import read_prefixed
-from xlnet_ernie.data.tables.table import cell_text
 from xlnet_ernie.errors import FileError
 
 __all__ = ["Columns", "Example", "open_examples", "read_examples"]
@@ -66,6 +68,7 @@ def open_examples(
     multi_label: bool | None = None,
     limit: int | None = None,
 ) -> Reading[Example]:
+    columns.refuse(path, "classify", "offsets")
     known = set(known_labels or ())
     table = table_of_texts(path, columns, labelled, pair, known)
     finder = ColumnFinder(table, columns, several_labels=True)
@@ -73,23 +76,19 @@ def open_examples(
     label = finder.class_label(known) if labelled and not marks else None
     text, text_pair = finder.texts(pair)
     roles: Roles = {"text": [text], "text_pair": [text_pair], "label": [*marks, label]}
+    labels: Sequence[str | tuple[str, ...] | None] = [None] * len(first(table.rows, limit))
     if labelled:
-        table = without_skipped(table, marks if label is None else [label], columns.skip_labels)
+        cells = MarkCells(table, marks, known) if label is None else LabelCells(table, label, columns)
+        table = without_skipped(table, cells.written, columns)
+        labels = _labels(table, cells, columns, known_labels, multi_label, limit)
     rows = first(table.rows, limit)
-    labels: Sequence[str | tuple[str, ...] | None]
-    if marks:
-        labels = _marked_labels(table, marks, known_labels, multi_label)[: len(rows)]
-    elif label is None:
-        labels = [None] * len(rows)
-    elif _is_multi_label(table, label, columns.label_separator, multi_label):
-        labels = _label_sets(table, rows, label, columns.label_separator, known_labels)
-    else:
-        labels = _single_labels(table, rows, label, known_labels)
+    if labelled and pair is None and text_pair is None:
+        finder.refuse_second_text(text, rows, labels)
     examples = [
         Example(*texts, name, row.line, row.number)
         for row, texts, name in zip(rows, texts_of(table, rows, text, text_pair), labels, strict=True)
     ]
-    return Reading(examples, table, roles)
+    return Reading(examples, table, roles, {"multi_label": True} if isinstance(labels[0], tuple) else {})
 
 
 def table_of_texts(
@@ -103,6 +102,7 @@ def table_of_texts(
         values=known,
         own_format=prefixed,
         sheet=columns.sheet,
+        header=columns.header,
         encoding=columns.encoding,
         **options,
     )
@@ -123,73 +123,37 @@ def texts_of(table: Table, rows: list[Row], text: int, pair: int | None) -> list
     return texts
 
 
-def _is_multi_label(table: Table, column: int, separator: str | None, expected: bool | None) -> bool:
-    has_lists = table.holds_lists(column)
-    if expected is False and has_lists:
-        problem = f"{table.describe(column)} holds lists, and one label is needed for each row"
-        raise FileError(table.path, problem)
-    if expected is False and separator:
-        raise FileError(table.path, "one label is needed for each row, so --label-separator does not apply")
-    return bool(expected or has_lists or separator)
-
-
-def _single_labels(table: Table, rows: list[Row], column: int, known: Sequence[str] | None) -> list[str]:
-    cells = table.filled(rows, column, "label", how_to_skip(""))
-    spellings = settle_spellings(table, list(zip(rows, cells, strict=True)), known)
-    labels = [spellings[cell] for cell in cells]
-    if known is None:
-        warn_of_stray_labels(table, rows, labels)
-    return labels
-
-
-def _label_sets(
-    table: Table, rows: list[Row], column: int, separator: str | None, known: Sequence[str] | None
-) -> list[tuple[str, ...]]:
-    lists = [_listed(table, row, column, separator) for row in rows]
-    if _are_indicators(lists):
-        table.warn(rows[:1], "reading lists of 0 and 1 as a mark for each class, and numbering these from 0")
-        lists = [[str(place) for place, mark in enumerate(marks) if mark == "1"] for marks in lists]
-    table.warn([row for row in rows if not row.cell(column)], "an empty cell is read as having no labels")
-    written = [(row, label) for row, labels in zip(rows, lists, strict=True) for label in labels]
-    spellings = settle_spellings(table, written, known)
-    return [tuple(dict.fromkeys(spellings[label] for label in labels)) for labels in lists]
-
-
-def _marked_labels(
-    table: Table, columns: list[int], known: Sequence[str] | None, multi_label: bool | None
+def _labels(
+    table: Table,
+    cells: LabelCells | MarkCells,
+    columns: Columns,
+    known: Sequence[str] | None,
+    multi_label: bool | None,
+    limit: int | None,
 ) -> list[str] | list[tuple[str, ...]]:
-    """From a column for each class. If every row has just one mark, each has one label."""
-    names = {column: (table.names[column] if table.names else "") or str(column + 1) for column in columns}
-    lists = [[names[column] for column in columns if _is_marked(table, row, column)] for row in table.rows]
-    written = [(row, label) for row, labels in zip(table.rows, lists, strict=True) for label in labels]
-    spellings = settle_spellings(table, written, known)
-    others = [row for row, labels in zip(table.rows, lists, strict=True) if len(labels) != 1]
-    if others and multi_label is False:
-        raise table.error(others[0], "marks several classes or none, and one label is needed for each row")
-    if others or multi_label:
-        return [tuple(spellings[label] for label in labels) for labels in lists]
-    return [spellings[label] for (label,) in lists]
-
-
-def _is_marked(table: Table, row: Row, column: int) -> bool:
-    cell = "" if column in row.absent else table.text(row, column).casefold()
-    if (marked := {"": False, "x": True}.get(cell, truth(cell))) is None:
-        advice = how_to_skip(row.cell(column))
-        raise table.error(row, f"{table.describe(column)} holds something other than 0 and 1. {advice}")
-    return marked
-
-
-def _listed(table: Table, row: Row, column: int, separator: str | None) -> list[str]:
-    value = table.value(row, column)
-    if not isinstance(value, list):
-        value = row.cell(column).split(separator) if separator else [row.cell(column)]
-    if any(isinstance(item, list | dict) for item in value):
-        advice = "If they are spans of the text, the task is tag."
-        raise table.error(row, f"{table.describe(column)} holds more than names of classes. {advice}")
-    return list(filter(None, map(cell_text, value)))
-
-
-def _are_indicators(lists: list[list[str]]) -> bool:
-    """Lists like [0, 1, 0], whose repeats show that they are not the classes "0" and "1"."""
-    same_length = len(set(map(len, lists))) == 1 and all(set(marks) <= {"0", "1"} for marks in lists)
-    return same_length and any(len(set(marks)) < len(marks) for marks in lists)
+    if multi_label is False and columns.label_separator:
+        raise FileError(table.path, "one label is needed for each row, so --label-separator does not apply")
+    one = multi_label is False or columns.single_label
+    rows = first(table.rows, limit)
+    if columns.blank_labels != "none":
+        refuse_blank(table, rows, cells.written, cells.what, "" if one else "having no class")
+    # A limit must not change the kind of file, nor what a label means.
+    labelled = [row for row in table.rows if columns.blank_labels == "none" or cells.written(row) is not None]
+    every = cells.labels(labelled)
+    lists = every[: len(rows)]
+    for row, names in zip(rows, lists, strict=True):
+        if one and len(set(names)) != 1:
+            raise table.error(row, f"has {len(names)} labels, and one is needed for each row")
+    written = [(row, label) for row, names in zip(rows, lists, strict=True) for label in names]
+    spellings = settle_spellings(table, written, known, columns)
+    if known is None and isinstance(cells, LabelCells):
+        counts = Counter(spellings.get(label, label) for names in every for label in names)
+        found = {spellings[label]: row for row, label in reversed(written)}
+        refuse_stray_labels(table, found, counts, columns, cells.listed)
+    one_each = all(len(names) == 1 for names in every)
+    if not multi_label and (one or (one_each and not cells.listed and not columns.label_separator)):
+        return [spellings[names[0]] for names in lists]
+    if multi_label is None and one_each and cells.listed:
+        advice = "For a model that picks exactly one class, give --single-label."
+        table.warn(rows[:1], f"each list has one label, and lists make a file multi-label. {advice}")
+    return [tuple(dict.fromkeys(spellings[label] for label in names)) for names in lists]

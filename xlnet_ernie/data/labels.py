@@ -1,100 +1,108 @@
-"""Class names: their different spellings, and those that look like mistakes."""
+"""Class names: their different spellings, and the marks that stand for a missing one."""
 
 import logging
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 
+from xlnet_ernie.data.columns import Columns
+from xlnet_ernie.data.joined_labels import joining_mark
 from xlnet_ernie.data.tables import Row, Table
 from xlnet_ernie.data.tables.table import shorten
-from xlnet_ernie.errors import FileError, suggest
+from xlnet_ernie.errors import suggest
 
 log = logging.getLogger(__name__)
 
-_WHOLE_NUMBER = re.compile(r"\+?(-?\d+)([.,]0{1,2}|\.0+|(\.0+)?e\+?0+)?")  # NumPy writes 1.000e+00
-MISSING = {"-", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"}  # \N is how databases write it
-
-
-def without_skipped(table: Table, columns: Sequence[int], skipped: Sequence[str]) -> Table:
-    """The table less the rows whose label is one of `skipped`, which a warning counts."""
-    if not skipped:
-        return table
-    unwanted = set(map(_plain, skipped))
-    kept: list[Row] = []
-    left_out: list[Row] = []
-    for row in table.rows:
-        whole = max(columns) < len(row.cells)  # one that ends early is a fault, and not an empty label
-        (left_out if whole and any(_plain(row.cells[c]) in unwanted for c in columns) else kept).append(row)
-    if not kept:
-        raise FileError(table.path, "--skip-label leaves none of its rows")
-    table.warn(left_out, "a row is left out, as --skip-label asks")
-    return replace(table, rows=kept)
+_WHOLE_NUMBER = re.compile(r"\+?(-?\d+)([.,]0{1,2}|\.0+|(\.0+)?e\+?0+)?", re.I)  # NumPy writes 1.000e+00
+_WIDE = re.compile("[\uff01-\uffee]+")
+_MISSING = re.compile(
+    r"(?i:[(<\[]?(none|null|nil|nan|n[./]?a\.?|undefined|unlabell?ed|todo|tbd)[)>\]]?)"
+    r"|(?i:[(<\[](blank|empty|missing)[)>\]])|NaT|[-–—?.]+|[未待][标標][注註]"
+    r"|\\N"  # as databases write it
+    r"|#[¡¿]?[^\W\da-z][^a-z\s]*[!?]"  # a formula's error, in any language
+    r"|(?i:#n/?[adv]|#(value|ref|name|num|null|div/0)[!?])|#GETTING_DATA|#{3,}|Err:\d+"
+)
 
 
 def settle_spellings(
-    table: Table, written: Sequence[tuple[Row, str]], known: Sequence[str] | None
+    table: Table,
+    written: Sequence[tuple[Row, str]],
+    known: Sequence[str] | None,
+    columns: Columns = Columns(),  # noqa: B008 (it is frozen)
 ) -> dict[str, str]:
     """The class of each label as it is written. One outside `known` is an error that names its row."""
-    spellings = _spellings(Counter(label for _, label in written), known)
-    for row, label in written:
-        if label not in spellings:
-            advice = f"{suggest(label, known or ())} {how_to_skip(label)}"
-            if mark := _joining_mark(label, known or ()):
-                advice = f"If it is several labels, give --label-separator {mark!r}."
-            raise table.error(row, f"the label {shorten(label)!r} was not seen in training. {advice}")
+    counts = Counter(label for _, label in written)
+    rows = {label: row for row, label in reversed(written)}
+    if known is None:
+        spellings = _among_themselves(table, counts, rows, columns)
+    else:
+        spellings = {label: _among_known(table, rows[label], label, known, columns) for label in counts}
     for label, meant in spellings.items():
         if label != meant:
-            log.warning("%s: reading the label %r as %r", table.path, label, meant)
+            log.info("%s: reading the label %r as %r", table.path, label, meant)
     return spellings
 
 
-def warn_of_stray_labels(table: Table, rows: list[Row], labels: list[str]) -> None:
-    """A mark for "no label", a slip of the finger, a row of totals or a list would each become a class."""
-    counts = Counter(labels)
-    for label in counts:
-        if mark := _joining_mark(label, counts):
-            problem = f"{shorten(label)!r} is read as one class. If it is several, give --label-separator"
-            table.warn([rows[labels.index(label)]], f"{problem} {mark!r}.")
-            return
-    all_common = len(labels) >= 5 * len(counts) and list(counts.values()).count(1) <= 2
-    for label, count in counts.items():
-        # The `datasets` library writes -1 for no label. In a scale from -1 to 1 it is common.
-        unset = label == "-1" and "-2" not in counts and ("2" in counts or count < 0.05 * len(labels))
-        if (unset or label.casefold() in MISSING) and len(counts) > 2:
-            problem = f"{label!r} may mean that the label is missing (rows like this: {count:,})"
-        elif count == 1 and all_common:
-            problem = f"no other row has the label {shorten(label)!r}"
-        else:
-            continue
-        table.warn([rows[labels.index(label)]], f"{problem}. It is read as a class. {how_to_skip(label)}")
+def exact(label: str) -> str:
+    """Without what cannot tell two classes apart: spacing, width, and how a number or truth is saved."""
+    narrow = _WIDE.sub(lambda wide: unicodedata.normalize("NFKC", wide[0]), label)
+    plain = " ".join(unicodedata.normalize("NFC", narrow).replace("\u200b", "").replace("−", "-").split())
+    if number := _WHOLE_NUMBER.fullmatch(plain):
+        return number[1]
+    return plain.lower() if plain.lower() in ("true", "false") else plain
+
+
+def loose(label: str) -> str:
+    """Also without what seldom does: case, as in mW and MW, raised digits, and a final full stop."""
+    folded = unicodedata.normalize("NFKC", exact(label)).casefold()
+    return folded.rstrip(".。") or folded
+
+
+def is_missing(label: str) -> bool:
+    """Whether a program or a person may have written this for want of a label."""
+    return bool(_MISSING.fullmatch(exact(label)))
+
+
+def as_flag(flag: str, label: str) -> str:
+    return f"{flag}={shorten(label, 100)!r}"
 
 
 def how_to_skip(label: str) -> str:
-    return f"To leave such rows out, give --skip-label={shorten(label)!r}."
+    return f"To leave such rows out, give {as_flag('--skip-label', label)}."
 
 
-def _joining_mark(label: str, classes: Sequence[str] | Counter[str]) -> str | None:
-    """The separator, if the label is other classes with one between them."""
-    marks = (mark for mark in ",;|/+，；、 " if mark in label)
-    return next((mark for mark in marks if all(part.strip() in classes for part in label.split(mark))), None)
+def _among_themselves(
+    table: Table, counts: Counter[str], rows: dict[str, Row], columns: Columns
+) -> dict[str, str]:
+    """Each class is spelled as most of its rows are, and whole numbers plainly."""
+    numbers = all(re.fullmatch(r"-?\d+", exact(label)) for label in counts)
+    groups: dict[tuple[bool, str], list[str]] = defaultdict(list)
+    for label, _ in counts.most_common():
+        kept = columns.keeps(label)
+        groups[kept, label if kept else loose(label)].append(label)
+    spellings = {}
+    for (kept, _), (usual, *others) in groups.items():
+        for other in others:
+            if exact(other) != exact(usual) and not columns.merge_labels:
+                advice = f"To keep them apart, give {as_flag('--keep-label', other)}."
+                problem = f"the labels {shorten(other)!r} and {shorten(usual)!r} may be one class or two."
+                raise table.error(rows[other], f"{problem} To make them one, give --merge-labels. {advice}")
+        spellings |= dict.fromkeys([usual, *others], exact(usual) if numbers and not kept else usual)
+    return spellings
 
 
-def _spellings(counts: Counter[str], known: Sequence[str] | None) -> dict[str, str]:
-    """Each cell's class. "Spam" is "spam" and "1.0" is "1", spelled as in training or as most rows do."""
-    if known is not None:
-        classes = {_plain(label): label for label in known}
-        found = {cell: cell if cell in known else classes.get(_plain(cell)) for cell in counts}
-        return {cell: label for cell, label in found.items() if label is not None}
-    if all(re.fullmatch(r"-?\d+", _plain(cell)) for cell in counts):
-        return {cell: _plain(cell) for cell in counts}
-    classes = {_plain(cell): cell for cell, _ in reversed(counts.most_common())}
-    return {cell: classes[_plain(cell)] for cell in counts}
-
-
-def _plain(label: str) -> str:
-    folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-    if number := _WHOLE_NUMBER.fullmatch(folded):
-        return number[1]
-    return folded.removesuffix(".") if len(label) > 1 else label  # "a" and "A" may well differ
+def _among_known(table: Table, row: Row, label: str, known: Collection[str], columns: Columns) -> str:
+    if label in known:
+        return label
+    alike = [] if columns.keeps(label) else [name for name in known if loose(name) == loose(label)]
+    alike = [name for name in alike if exact(name) == exact(label)] or alike
+    if len(alike) == 1 and (columns.merge_labels or exact(alike[0]) == exact(label)):
+        return alike[0]
+    if len(alike) == 1:
+        advice = f"If it is {alike[0]!r}, give --merge-labels. {how_to_skip(label)}"
+    elif mark := joining_mark(label, known):
+        advice = f"If it is several labels, give --label-separator {mark!r}. {how_to_skip(label)}"
+    else:
+        advice = f"{suggest(label, known)} {how_to_skip(label)}"
+    raise table.error(row, f"the label {shorten(label)!r} was not seen in training. {advice}")

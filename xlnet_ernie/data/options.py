@@ -30,7 +30,6 @@ class OptionColumns:
     columns: list[int]
     keys: int | None = None  # a column that lists the options' own keys
     separator: str | None = None
-    from_one: bool = False  # the columns are numbered from 1
     shuffle: bool = False  # the first column is always the right one
 
     def of(self, row: Row) -> list[Option]:
@@ -84,8 +83,7 @@ def find_options(
     if wrong and answer is not None:
         return OptionColumns(table, [answer, *map(fields.take, wrong)], shuffle=True)
     if family := _numbered(fields):
-        from_one = normal(family[0].name).endswith("1")
-        return OptionColumns(table, list(map(fields.take, family)), from_one=from_one)
+        return OptionColumns(table, list(map(fields.take, family)))
     if lists := [column for column in fields.free if table.holds_lists(column.index)]:
         if len(lists) == 1:
             return OptionColumns(table, [fields.take(lists[0])])

@@ -28,10 +28,17 @@ class Reading(Generic[T]):
         }
         return {role: names for role, names in described.items() if names}
 
+    @property
+    def left_out(self) -> str:
+        """The rows of the file that are not among `rows`, counted by reason."""
+        return ", ".join(f"{count:,} {reason}" for reason, count in self.table.left_out.items())
+
     def announced(self) -> list[T]:
         """The rows, after a line on standard error that says where they came from."""
         roles = ", ".join(f"{role} from {names}" for role, names in self.columns.items())
-        log.info("%s: %s rows; %s", self.table.path, f"{len(self.rows):,}", roles)
+        kind = ", multi-label" if self.notes.get("multi_label") else ""
+        left_out = f"; left out: {self.left_out}" if self.left_out else ""
+        log.info("%s: %s rows%s; %s%s", self.table.path, f"{len(self.rows):,}", kind, roles, left_out)
         return self.rows
 
 

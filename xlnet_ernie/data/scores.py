@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,11 +11,13 @@ from xlnet_ernie.data.candidates import check_query_is_first, spread_candidates
 from xlnet_ernie.data.column_finder import ColumnFinder
 from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.data.examples import table_of_texts, texts_of
-from xlnet_ernie.data.labels import how_to_skip, without_skipped
+from xlnet_ernie.data.labels import how_to_skip
 from xlnet_ernie.data.reading import Reading, first
+from xlnet_ernie.data.skipping import in_cell, refuse_blank, without_skipped
 from xlnet_ernie.data.tables import Row, Table
 from xlnet_ernie.data.tables.column import truth
 from xlnet_ernie.data.tables.table import shorten
+from xlnet_ernie.errors import FileError
 
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
 _SPACED_GROUP = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))")
@@ -55,14 +58,16 @@ def read_ranked(
 def open_ranked(
     path: str | Path, columns: Columns, *, labelled: bool = True, limit: int | None = None
 ) -> Reading[Scored]:
+    columns.refuse(path, "rank", "label_separator", "offsets")
     table = table_of_texts(path, columns, labelled, pair=True)
     if (spread := spread_candidates(table, columns, labelled)) is None:
-        found = _reading(table, columns, labelled, True, limit)
+        found = _reading(table, columns, labelled, True, limit, _grades)
         if not (columns.text or columns.text_pair):
             check_query_is_first(table, *found.roles["text"], *found.roles["text_pair"])
         return found
-    found = _reading(spread[0], Columns("1", "2", skip_labels=columns.skip_labels), labelled, True, limit)
-    return replace(found, table=table, roles=spread[1])
+    in_order = replace(columns, text="1", text_pair="2", label=None)
+    found = _reading(spread[0], in_order, labelled, True, limit, _grades)
+    return replace(found, table=replace(table, left_out=found.table.left_out), roles=spread[1])
 
 
 def open_scored(
@@ -73,20 +78,29 @@ def open_scored(
     pair: bool | None = None,
     limit: int | None = None,
 ) -> Reading[Scored]:
-    return _reading(table_of_texts(path, columns, labelled, pair), columns, labelled, pair, limit)
+    columns.refuse(path, "regress", "label_separator", "offsets")
+    if columns.blank_labels == "none":
+        raise FileError(path, "--blank-labels none does not apply to regress, where each row needs a score")
+    return _reading(table_of_texts(path, columns, labelled, pair), columns, labelled, pair, limit, _scores)
 
 
 def _reading(
-    table: Table, columns: Columns, labelled: bool, pair: bool | None, limit: int | None
+    table: Table,
+    columns: Columns,
+    labelled: bool,
+    pair: bool | None,
+    limit: int | None,
+    read: Callable[[Table, list[Row], int, Columns], Sequence[float]],
 ) -> Reading[Scored]:
-    columns.refuse(table.path, "scores", "label_separator")
     finder = ColumnFinder(table, columns)
     label = finder.score_label() if labelled else None
     text, text_pair = finder.texts(pair)
     if label is not None:
-        table = without_skipped(table, [label], columns.skip_labels)
+        table = without_skipped(table, in_cell(table, label), columns)
     rows = first(table.rows, limit)
-    scores = [None] * len(rows) if label is None else _scores(table, rows, label)
+    scores = [None] * len(rows) if label is None else read(table, rows, label, columns)
+    if labelled and pair is None and text_pair is None:
+        finder.refuse_second_text(text, rows, scores)
     scored = [
         Scored(*texts, score, row.line, row.number)
         for row, texts, score in zip(rows, texts_of(table, rows, text, text_pair), scores, strict=True)
@@ -94,18 +108,59 @@ def _reading(
     return Reading(scored, table, {"text": [text], "text_pair": [text_pair], "label": [label]})
 
 
-def _scores(table: Table, rows: list[Row], column: int) -> list[float]:
-    table.filled(rows, column, "score", how_to_skip(""))
-    cells = [_tidy(row.cell(column)) for row in table.rows]  # a limit must not change what a comma means
+def _scores(table: Table, rows: list[Row], column: int, columns: Columns) -> list[float]:
+    refuse_blank(table, rows, in_cell(table, column), f"score in {table.describe(column)}")
+    return _numbers(table, rows, column)[: len(rows)]
+
+
+def _grades(table: Table, rows: list[Row], column: int, columns: Columns) -> list[float]:
+    """Counted so that a grade above 0 is relevant."""
+    if columns.blank_labels != "none":
+        refuse_blank(
+            table, rows, in_cell(table, column), f"grade in {table.describe(column)}", "not relevant"
+        )
+    numbers = zip(table.rows, _numbers(table, rows, column), strict=True)
+    zero = columns.not_relevant or 0
+    grades = [number - zero if row.cell(column) else 0.0 for row, number in numbers]
+    if not any(grade <= 0 for grade in grades):
+        least = min(filter(math.isfinite, grades))
+        lowest = zero + least
+        problem = f'no grade says "not relevant": the lowest is {lowest:g}, so any order would be right.'
+        advice = (
+            f"If {lowest:g} means that, give --not-relevant {lowest:g}. If not, add irrelevant candidates."
+        )
+        raise table.error(table.rows[grades.index(least)], f"{problem} {advice}")
+    return grades[: len(rows)]
+
+
+def _numbers(table: Table, rows: list[Row], column: int) -> list[float]:
+    """Of the whole table, as a limit must not change what a comma means. In `rows`, only a blank is NaN."""
+    cells = [_tidy(row.cell(column)) for row in table.rows]
     point = _decimal_mark(table, [cell.removesuffix("%").strip() for cell in cells])
-    scores = [_number(cell, point) for cell in cells[: len(rows)]]
-    for row, score in zip(rows, scores, strict=True):
-        if not math.isfinite(score):
+    scores = [_number(cell, point) for cell in cells]
+    for row, score in zip(rows, scores, strict=False):
+        if row.cell(column) and not math.isfinite(score):
             problem = f"{shorten(row.cell(column))!r} in {table.describe(column)} is not a number."
             some = any(map(math.isfinite, scores))
             advice = how_to_skip(row.cell(column)) if some else "For classes, the task is classify."
             raise table.error(row, f"{problem} {advice}")
+    _check_one_scale(table, column, scores)
     return scores
+
+
+def _check_one_scale(table: Table, column: int, scores: list[float]) -> None:
+    """Beside 85%, a bare 85 or 0.85 could be either. Beside 4.5, "no" is no score."""
+    found = [(row, score) for row, score in zip(table.rows, scores, strict=True) if math.isfinite(score)]
+    words = [row for row, _ in found if row.cell(column).isalpha()]
+    percents = [row for row, _ in found if _tidy(row.cell(column)).endswith("%")]
+    bare = [row for row, score in found if percents and score and not _tidy(row.cell(column)).endswith("%")]
+    graded = [row for row, score in found if score not in (0, 1)]
+    for ones, others in ((percents, bare), (words, graded)):
+        if ones and others:
+            odd, usual = (rows[0] for rows in sorted((others, ones), key=len))
+            problem = f"{odd.cell(column)!r} may not be on the scale of {usual.cell(column)!r}"
+            advice = f"Write every score in {table.describe(column)} the same way."
+            raise table.error(odd, f"{problem}, in row {usual.number}. {advice}")
 
 
 def _tidy(cell: str) -> str:

@@ -44,7 +44,7 @@ class Column:
     @cached_property
     def binary(self) -> bool:
         """Nearly all 0 and 1, so that a faulty cell is named and does not hide its column."""
-        return self.mostly_filled and fmean(truth(value) is not None for value in self.values) >= 0.9
+        return bool(self.values) and fmean(truth(value) is not None for value in self.values) >= 0.9
 
     @property
     def codes(self) -> bool:

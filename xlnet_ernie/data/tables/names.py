@@ -6,7 +6,19 @@ import re
 LABELS = (
     {"label", "labels", "goldlabel", "class", "target", "y", "标签", "標籤"},
     {"sentiment", "category", "polarity", "quality", "isduplicate", "intent", "topic", "emotion", "tag"}
-    | {"rating", "stars", "score", "classindex", "judgment", "类别", "分类", "情感", "評分", "评分"},
+    | {"rating", "stars", "score", "classindex", "judgment", "类别", "分类", "情感", "評分", "评分"}
+    | {
+        "stance",
+        "labelname",
+        "labeltext",
+        "classname",
+        "categories",
+        "classes",
+        "cats",
+        "類別",
+        "分類",
+        "意图",
+    },
 )
 TEXTS = (
     {"text", "texts", "sentence", "texta", "文本", "句子"},
@@ -28,6 +40,9 @@ PAIRS = (
     ("query", "title"),
     *(("query", second) for second in ("document", "doc", "text", "candidate")),
 )
+# What a label may be about, beside the text.
+SUBJECTS = {"aspect", "aspectterm", "aspectcategory", "target", "entity", "hypothesis", "claim", "方面"}
+SUBJECTS |= {"question", "query", "textpair", "text2", "textb", "sentence2"}
 SCORES = (
     LABELS[0] | {"score", "goldscore", "分数", "得分"},
     {"similarity", "sim", "relatedness", "relevance", "relevant", "rel", "grade", "rating", "stars", "value"}
