@@ -54,13 +54,63 @@ def test_the_first_layout_of_cmrc_has_no_offsets(save):
         ("one", None, Answer("one", 14)),
         ("one", -1, Answer("one", 14)),
         ("one", 27, Answer("one", 30)),
-        ("ston", 0, Answer("ston", 4)),
+        ("ston", 0, Answer("ston", None)),
+        ("98", None, Answer("98", None)),
         ("the  Stone.", 0, Answer("The stone", 0)),
         ("three", 3, Answer("three", None)),
     ],
 )
 def test_answers_are_found_nearest_to_their_offset(text, given, expected):
     assert locate(text, CONTEXT, given) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "context", "start"),
+    [
+        ("no", "In the north? No.", 14),
+        ("caf", "Le café", None),
+        ("5", "2.5 or 5,000", None),
+        ("4", "建于2014年，有4个门", 9),
+        ("北京", "他在北京大学", 2),
+        ("iPhone", "新iPhone很贵", 1),
+    ],
+)
+def test_an_answer_is_found_only_as_whole_words(text, context, start):
+    assert locate(text, context, None).start == start
+
+
+def test_offsets_that_point_inside_words_need_a_flag(save):
+    path = save("question,context,answer,answer_start\nIs it open?,It is in the north.,no,13\n")
+    with pytest.raises(FileError, match=r"line 2: 'no' starts or ends inside a word .*--offsets characters"):
+        read_questions(path)
+    assert read_questions(path, Columns(offsets="characters"))[0].answers == (Answer("no", 13),)
+
+
+def test_questions_that_share_a_line_have_their_own_numbers(save):
+    path = save(as_json_lines([{"context": CONTEXT, "qas": QAS}] * 2))
+    assert [row.row for row in read_questions(path)] == [1, 2, 3, 4, 5, 6]
+    assert [row.row for row in read_questions(save(FORMS["pandas"]))] == [2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "blank",
+    [
+        {},
+        {"answers": None},
+        {"answers": ""},
+        {"answers": "N/A"},
+        {"answers": [""]},
+        {"answers": [{"text": None, "answer_start": None}]},
+        {"answers": [], "is_impossible": False},
+    ],
+)
+def test_a_blank_answer_is_gold_only_when_asked(save, blank):
+    qas = [QAS[0], {"answers": []}, {"is_impossible": True}, blank]
+    path = save(as_json_lines({"context": CONTEXT, "question": "Who is it?"} | qa for qa in qas))
+    with pytest.raises(FileError, match=r"line 4: .*--blank-labels skip .*--blank-labels none"):
+        read_questions(path)
+    for choice, counts in [("skip", [1, 0, 0]), ("none", [1, 0, 0, 0])]:
+        assert [len(row.answers) for row in read_questions(path, Columns(blank_labels=choice))] == counts
 
 
 def test_repairs_and_losses_are_counted_and_no_question_is_dropped(save, caplog):
@@ -85,7 +135,7 @@ def test_a_data_set_on_one_line_is_not_held_to_the_limit_of_a_line(save, monkeyp
 def test_faults_are_named(save):
     with pytest.raises(NoLabelsError):
         read_questions(save(squad([{"question": "Who is it?", "answers": []}])))
-    with pytest.raises(FileError, match="row 4: has no 'answers'"):
+    with pytest.raises(FileError, match="row 4: the label is blank"):
         read_questions(save(squad([*QAS, {"question": "Who is it?"}])))
     with pytest.raises(FileError, match=r"no column for the context .*--text-pair"):
         read_questions(save("question,answer\nWho is it?,Ann\n"))

@@ -50,7 +50,7 @@ FORMS = {
     "comments and an index": conll("{n}\t{w}\t{t}\t-", above="# id = 1\n# text = a b\n"),
     "comments of two words": conll("{w} {t}", "", above="# sentence\n"),
     "tag first": conll("{t}\t{w}"),
-    "an inner layer": conll("{w}\t{t}\tO").replace("I-PER\tO", "I-PER\tB-X"),
+    "an empty inner layer": conll("{w}\t{t}\tO"),
     "CoNLL-U": conll(
         "{n}\t{w}" + "\t_" * 7 + "\tSpaceAfter=No|name={t}", above="1-2\tAnn's" + "\t_" * 8 + "\n"
     ),
@@ -132,6 +132,98 @@ def test_tokens_and_types_may_hold_spaces(save):
     assert read_tagged(path) == [Tagged("in New York now", (Entity(3, 11, "Home Town"),))]
 
 
+@pytest.mark.parametrize("line", ["{w} {t}", "{w} -X- _ {t}"])
+def test_a_type_may_hold_spaces_between_columns_that_spaces_set_apart(save, line):
+    tags = [("Mia", "B-Person Name"), ("Holm", "I-Person Name"), ("left", "O"), ("Oslo", "B-Old Home Town")]
+    path = save(conll(line, above="# a B-side of ours\n", sentences=[tags, tags]))
+    entities = (Entity(0, 8, "Person Name"), Entity(14, 18, "Old Home Town"))
+    assert read_tagged(path) == [Tagged("Mia Holm left Oslo", entities)] * 2
+    save("O\nB-Home Town\nB-PER\n", "labels.txt")
+    (row,) = read_tagged(save({"tokens": ["Ann", "of", "Oslo"], "tags": [2, 0, 1]}))
+    assert [entity.label for entity in row.entities] == ["PER", "Home Town"]
+
+
+def test_a_sentence_has_the_number_of_its_first_row(save):
+    assert [row.row for row in read_tagged(save(FORMS["CoNLL-2003"]))] == [3, 11]
+
+
+WORDS = ["New", "York", "University", "won"]
+OUTER, INNER = ["B-ORG", "I-ORG", "I-ORG", "O"], ["B-LOC", "I-LOC", "O", "O"]
+
+
+def in_columns(*columns):
+    return "\n".join(map("\t".join, zip(*columns, strict=True))) + "\n"
+
+
+NESTED = {
+    "spans, one of them twice": {"text": " ".join(WORDS), "entities": [[0, 8, "LOC"], [0, 19, "ORG"]] * 2},
+    "columns": in_columns(WORDS, OUTER, INNER),
+    "the inner column first": in_columns(WORDS, INNER, OUTER),
+    "beside chunks": in_columns(WORDS, ["B-NP", "I-NP", "I-NP", "B-VP"], OUTER, INNER),
+    "with _ for outside": in_columns(WORDS, OUTER, [*INNER[:2], "_", "_"]),
+    "under a header": "word\ttag\ttag2\n" + in_columns(WORDS, OUTER, INNER),
+    "stacked": in_columns(WORDS, ["B-ORG|B-LOC", "I-ORG|I-LOC", "I-ORG", "O"]),
+    "lists": {"tokens": WORDS, "ner_tags": OUTER, "nested_ner_tags": INNER},
+}
+
+
+@pytest.mark.parametrize("form", NESTED)
+def test_an_entity_inside_another_stays_gold(save, form):
+    expected = Tagged("New York University won", (Entity(0, 19, "ORG"), Entity(0, 8, "LOC")))
+    assert read_tagged(save(NESTED[form])) == [expected]
+
+
+def test_columns_that_cross_are_all_read_when_they_are_named(save):
+    path = save(in_columns(WORDS, INNER, ["O", "B-ORG", "I-ORG", "O"]))
+    with pytest.raises(FileError, match="give --label 2,3"):
+        read_tagged(path)
+    assert read_tagged(path, Columns(label="2,3"))[0].entities == (Entity(0, 8, "LOC"), Entity(4, 19, "ORG"))
+    assert read_tagged(path, Columns(label="2"))[0].entities == (Entity(0, 8, "LOC"),)
+
+
+def test_a_span_with_two_types_is_two_entities(save):
+    (row,) = read_tagged(save({"text": "Rome", "spans": [{"start": 0, "end": 4, "labels": ["LOC", "ORG"]}]}))
+    assert row.entities == (Entity(0, 4, "LOC"), Entity(0, 4, "ORG"))
+
+
+DONE = [{"text": "in Rome", "entities": [[3, 7, "LOC"]]}, {"text": "at home", "entities": []}]
+DONE_LINES = "in\tO\nRome\tB-LOC\n\nat\tO\nhome\tO\n\n"
+DONE_LISTS = [
+    {"tokens": ["in", "Rome"], "tags": ["O", "B-LOC"]},
+    {"tokens": ["at", "home"], "tags": ["O", "O"]},
+]
+HALF_DONE = {
+    "null": (as_json_lines([*DONE, {"text": "to Oslo", "entities": None}]), 3),
+    "no key": (as_json_lines([*DONE, {"text": "to Oslo"}]), 3),
+    "spaCy": (as_json_lines([*([d["text"], {"entities": d["entities"]}] for d in DONE), ["to Oslo", {}]]), 3),
+    "empty cell": (as_csv([DONE[0], *(row.values() for row in DONE), ("to Oslo", "")]), 4),
+    "NaN cell": (as_csv([DONE[0], *(row.values() for row in DONE), ("to Oslo", "NaN")]), 4),
+    "CoNLL": (DONE_LINES + "to\t\nOslo\t\n", 7),
+    "one tag": (DONE_LINES.replace("\t", " ") + "to O\nOslo\n", 8),
+    "token table": ("sentence,word,tag\n1,in,O\n1,Rome,B-LOC\n2,at,O\n2,home,O\n3,to,\n3,Oslo,\n", 6),
+    "null tags": (as_json_lines([*DONE_LISTS, {"tokens": ["to", "Oslo"], "tags": None}]), 3),
+    "a null tag": (as_json_lines([*DONE_LISTS, {"tokens": ["to", "Oslo"], "tags": ["O", None]}]), 3),
+}
+
+
+@pytest.mark.parametrize("form", HALF_DONE)
+def test_a_blank_label_is_gold_only_when_asked(save, form):
+    content, line = HALF_DONE[form]
+    path, done = save(content), [Tagged("in Rome", (Entity(3, 7, "LOC"),)), Tagged("at home", ())]
+    with pytest.raises(FileError, match=f"line {line}: .*--blank-labels skip .*--blank-labels none"):
+        read_tagged(path)
+    assert read_tagged(path, Columns(blank_labels="skip")) == done
+    assert read_tagged(path, Columns(blank_labels="none")) == [*done, Tagged("to Oslo", ())]
+    assert [row.text for row in read_tagged(path, labelled=False)] == ["in Rome", "at home", "to Oslo"]
+
+
+def test_a_conll_file_may_be_mostly_unlabelled_from_its_first_line(save):
+    path = save("to\nOslo\nnow\n\n" * 4 + DONE_LINES)
+    with pytest.raises(FileError, match=r"line 1: .*--blank-labels"):
+        read_tagged(path)
+    assert [row.text for row in read_tagged(path, Columns(blank_labels="skip"))] == ["in Rome", "at home"]
+
+
 def test_numbered_tags_need_their_names(save):
     path = save({"tokens": ["in", "Rome"], "chunk_tags": ["B-PP", "B-NP"], "ner_tags": [0, 1]})
     with pytest.raises(FileError, match=r"labels\.json"):
@@ -151,28 +243,32 @@ def test_unlabelled_files(save, content):
         read_tagged(save(content))
 
 
-def test_what_is_mended_or_left_out_is_reported(save, caplog):
+def test_what_is_mended_is_reported(save, caplog):
     spans = [
         {"start": 0, "end": 4, "label": "LOC"},
         {"start": 0, "end": 10, "label": "ORG"},
         {"start": 11, "end": 14, "label": "PER", "text": "Ann"},
     ]
     (row,) = read_tagged(save({"text": "Rome Bank pays Ann", "entities": spans}))
-    assert row.entities == (Entity(0, 9, "ORG"), Entity(15, 18, "PER"))
-    assert "overlaps a longer one" in caplog.text
-    assert "moved to the nearest match" in caplog.text
+    assert row.entities == (Entity(0, 9, "ORG"), Entity(0, 4, "LOC"), Entity(15, 18, "PER"))
+    assert "moved to its words" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("a O\nb B-PER\n\nc O\nd B-ORG\n", "line 5: the label 'ORG' was not seen"),
-        ("a O\nb B-PER\nc\nd O\n", "line 3: has 1 columns"),
+        ("a N O\nb N B-PER\nc\nd N O\n", "line 3: has 1 columns"),
+        ("a O\nb B-PER\nc B-PER sure\nd O\n", "line 3: 'B-PER sure' is a tag and an extra column"),
         ("a O\nb B-PER\nc I-PER\nd PER\ne O\nf O\n", "line 4: 'PER' is not a tag"),
         ("a B-PER O\nb O B-PER\n", "could be in column 2 .* or column 3 .*--label"),
         ('{"tokens": ["a"], "tags": ["O"]}\n{"tokens": ["a", "b"], "tags": ["O"]}', "line 2: has 2 tokens"),
         ('{"text": "Ann", "entities": [[0, 9, "PER"]]}', "line 1: the PER span .* not inside"),
         ('{"text": "Ann", "entities": [[0, 3]]}', "must be like"),
+        (
+            '{"text": "Ann and Ann", "spans": [{"start": 4, "end": 7, "label": "PER", "text": "Ann"}]}',
+            "does not hold 'Ann', which the text has 2 times",
+        ),
         ("text,label\nthe soup was cold,bad\nwhat a fine view,good\n", "line 2: has 4 tokens and 1 tags"),
     ],
 )

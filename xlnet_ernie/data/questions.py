@@ -3,17 +3,22 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from xlnet_ernie.data.columns import Columns, NoLabelsError
 from xlnet_ernie.data.fields import Fields, pick
 from xlnet_ernie.data.reading import Reading, Roles, first
 from xlnet_ernie.data.tables import Row, Table, read_table
-from xlnet_ernie.data.tables.names import ANSWERS, PASSAGES, QUESTIONS
+from xlnet_ernie.data.tables.column import truth
+from xlnet_ernie.data.tables.names import ANSWERS, PASSAGES, QUESTIONS, normal
 from xlnet_ernie.data.tables.records import unnest
 from xlnet_ernie.data.tables.table import cell_text
+from xlnet_ernie.data.tagging.blanks import is_null, settle_blanks
+from xlnet_ernie.data.tagging.boundaries import whole_matches
+from xlnet_ernie.data.tagging.offsets import Convention, Mark, Ruler, find_convention, parse_offsets
 
 _ANSWER_TEXTS = ("answerstext", "answertext", "answertexts", *ANSWERS)
 _STARTS = ("answersanswerstart", "answeranswerstart", "answerstart", "answersstart", "start", "startposition")
@@ -35,6 +40,18 @@ class Question:
     row: int = field(default=0, compare=False)  # its number in the file, or in the order if it shares a line
 
 
+class _Asked(NamedTuple):
+    row: Row
+    number: int
+    context: Ruler
+    given: list[tuple[str, int | None]] | None  # each answer's text and offset; None if they are left blank
+
+    def marks(self) -> list[Mark]:
+        return [
+            Mark(self.context, at, None, text, self.row) for text, at in self.given or () if at is not None
+        ]
+
+
 def read_questions(
     path: str | Path,
     columns: Columns = Columns(),  # noqa: B008 (it is frozen)
@@ -54,6 +71,7 @@ def open_questions(
         Path(path),
         labelled=labelled,
         names=columns.names,
+        header=columns.header,
         sheet=columns.sheet,
         encoding=columns.encoding,
         reshape=_flat_questions,
@@ -63,47 +81,53 @@ def open_questions(
         answer = start = None
     elif answer is None or (impossible is None and table.is_blank(answer)):
         raise NoLabelsError(table.path, "has no answers. If it does, name their column with --label.")
+    apart = len({row.number for row in table.rows}) == len(table.rows)
+    rulers = cache(Ruler)  # questions share contexts
+    asked = []
+    for place, row in enumerate(table.rows, 1):
+        ruler = rulers(table.verbatim(row, context))
+        given = [] if answer is None else _gold(table, row, ruler.text, answer, start, impossible)
+        asked.append(_Asked(row, row.number if apart else place, ruler, given))
+    asked = settle_blanks(
+        table, asked, lambda each: each.row if each.given is None else None, columns.blank_labels, "no answer"
+    )
+    marks = [mark for each in asked for mark in each.marks()]
+    how = find_convention(table, marks, parse_offsets(columns.offsets))
     questions = []
     repaired: list[Row] = []
     lost: list[Row] = []
-    rows = first(table.rows, limit)
-    apart = len({row.number for row in table.rows}) == len(table.rows)
-    for place, row in enumerate(rows, 1):
-        passage, answers = table.verbatim(row, context), []
-        unanswerable = impossible is not None and row.cell(impossible).lower() in ("true", "1", "yes")
-        for text, given in (
-            [] if answer is None or unanswerable else _given(table, row, passage, answer, start)
-        ):
-            answers.append(found := locate(text, passage, given))
+    asked = first(asked, limit)
+    for row, number, ruler, given in asked:
+        answers = []
+        for text, offset in given or ():
+            stated = None if offset is None else Mark(ruler, offset, None, text, row).place(how)
+            answers.append(found := locate(text, ruler.text, stated[0] if stated else offset))
             if found.start is None:
                 lost.append(row)
-            elif given is not None and found.start != given:
+            elif offset is not None and (not stated or found.start != stated[0]):
                 repaired.append(row)
-        number = row.number if apart else place
-        questions.append(Question(table.text(row, question), passage, tuple(answers), row.line, number))
-    table.warn([r for r in rows if not (r.cell(question) and r.cell(context))], "a text is empty")
+        questions.append(Question(table.text(row, question), ruler.text, tuple(answers), row.line, number))
+    table.warn([r for r, *_ in asked if not (r.cell(question) and r.cell(context))], "a text is empty")
     table.warn(repaired, "an answer's offset is wrong, and was moved to the nearest match", "answers")
     table.warn(lost, "an answer is nowhere in its context, so it can be scored but not learned", "answers")
     roles: Roles = {"question": [question], "context": [context], "answer": [answer, start]}
     if answer is None:
         return Reading(questions, table, roles)
-    blank = [row for row in rows if not row.cell(answer) and impossible is None]
-    table.warn(blank, "an empty answer is read as an unanswerable question")
-    return Reading(questions, table, roles, {"offsets_repaired": len(repaired), "answers_lost": len(lost)})
+    notes: dict[str, str | int] = {"offsets_repaired": len(repaired), "answers_lost": len(lost)}
+    return Reading(questions, table, roles, notes if how == Convention() else notes | {"offsets": str(how)})
 
 
 def locate(text: str, context: str, given: int | None) -> Answer:
-    """The answer where it is said to be, or else nearest to there.
+    """The answer where it is said to be, or else as whole words nearest to there.
 
     Failing an exact match, its case, its spacing and a closing punctuation mark may differ.
     """
     if given is not None and given >= 0 and context.startswith(text, given):
         return Answer(text, given)
     words = text.rstrip(".,;。，；、").split() or [text]
-    exact, loose = re.escape(text), r"\s*".join(map(re.escape, words))
-    whole_words = rf"(?<![A-Za-z0-9]){exact}(?![A-Za-z0-9])"  # "one", and not the end of "stone"
-    for pattern in (whole_words, exact, f"(?i:{loose})"):
-        if matches := list(re.finditer(pattern, context)):
+    loose = r"\s*".join(map(re.escape, words))
+    for pattern in (re.escape(text), f"(?i:{loose})"):
+        if matches := whole_matches(pattern, context):
             nearest = min(matches, key=lambda match: abs(match.start() - (given or 0)))
             return Answer(nearest[0], nearest.start())
     return Answer(text, None)
@@ -150,11 +174,18 @@ def _find_columns(table: Table, columns: Columns) -> tuple[int, int, int | None,
     return question, context, answer, start, impossible
 
 
-def _given(
-    table: Table, row: Row, context: str, answer: int, start: int | None
-) -> list[tuple[str, int | None]]:
-    """Each answer's text and offset, from a list of objects, an object of lists, or two columns."""
-    cell = table.text(row, answer)
+def _gold(
+    table: Table, row: Row, context: str, answer: int, start: int | None, impossible: int | None
+) -> list[tuple[str, int | None]] | None:
+    """Each answer's text and offset, from a list of objects, an object of lists, or two columns.
+
+    Only a mark of having no answer or an empty list says that there is none. Anything else empty gives None.
+    """
+    unanswerable = None if impossible is None else truth(row.cell(impossible))
+    if unanswerable:
+        return []
+    if not (cell := row.cell(answer)) or (is_null(cell) and not whole_matches(re.escape(cell), context)):
+        return None
     is_text = answer not in table.nested and cell != "[]" and cell in context  # though it may look like [1]
     texts = cell if is_text else table.value(row, answer)
     starts = None if start is None or not row.cell(start) else table.value(row, start)
@@ -171,14 +202,14 @@ def _given(
             at = _offset(cell_text(offset))
             indent = text.index(plain) if isinstance(text, str) else 0
             found.append((plain, None if at is None else at + indent))
-    return found
+    return found if found or (texts == [] and unanswerable is None) else None
 
 
 def _text_and_start(table: Table, row: Row, answer: dict[str, Any]) -> tuple[Any, Any]:
-    text = pick(answer, ("text", *_ANSWER_TEXTS))
-    if text is None:
+    names = ("text", *_ANSWER_TEXTS)
+    if not any(normal(key) in names for key in answer):
         raise table.error(row, 'has an answer without a "text"')
-    return text, pick(answer, _STARTS)
+    return pick(answer, names), pick(answer, _STARTS)
 
 
 def _offset(cell: str) -> int | None:

@@ -10,7 +10,7 @@ from xlnet_ernie.data.tables import Row, Table
 from xlnet_ernie.data.tables.headers import MAX_TITLE_ROWS
 from xlnet_ernie.data.tables.names import TAGS, TOKENS, normal
 from xlnet_ernie.data.tables.table import MAX_COLUMNS, shorten
-from xlnet_ernie.data.tagging.entities import AnyTag, look_like_tags
+from xlnet_ernie.data.tagging.entities import AnyTag, look_like_tags, split_tag
 from xlnet_ernie.errors import FileError
 
 log = logging.getLogger(__name__)
@@ -29,26 +29,56 @@ def read_conll(file: TextFile) -> Table | None:
     body = [line for line in sample if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
     tabs = sum("\t" in line.strip() for line in body) > len(body) / 2
     cells = [_split(line, tabs) for line in body]
-    width = Counter(map(len, cells)).most_common(1)[0][0] if cells else 0
+    width = _width(cells)
+    cells = [_with_whole_type(row, width) for row in cells]
     is_csv = not tabs and sum(bool(_TAG_CELL.search(line)) for line in body) >= len(body) / 2
     if is_csv or not 0 < width <= MAX_COLUMNS:
         return None
     columns = list(zip(*(row for row in cells if len(row) == width), strict=True))
     tag = next((n for n in reversed(range(width)) if width > 1 and look_like_tags(columns[n])), None)
-    if not _is_conll(sample, len(body), columns, tag):
+    untagged = sum(len(row) == tag for row in cells) if tag == width - 1 else 0
+    if not _is_conll(sample, len(body) - untagged, columns, tag):
         return None
     quoted = all(map(_QUOTED.fullmatch, columns[0]))
     tags = set() if tag is None else set(columns[tag])
-    rows = []
+    rows, joined = [], []
     for number, line in enumerate(file.lines(), 1):
         found = [_unquote(cell, quoted) for cell in _split(line, tabs)]
+        if not line.startswith("# ") and (whole := _with_whole_type(found, width)) != found:
+            joined.append(Row(number, found := whole))
         fits = len(found) == width and (
             tabs == ("\t" in line) if tag is None else found[tag] in tags or found[tag] in AnyTag()
         )
         is_comment = line.startswith("#") and not fits and (line[1:2] in " #" or len(line.split()) > 1)
         if any(found) and not is_comment and "-DOCSTART-" not in found[:2]:
             rows.append(Row(number, found))
+    types = {split_tag(row.cells[-1])[1] for row in rows} if joined else set()
+    for row in (row for row in joined if split_tag(row.cells[-1])[1].split()[0] in types):
+        problem = (
+            f"{shorten(row.cells[-1])!r} is a tag and an extra column, or one tag. Put tabs between columns."
+        )
+        raise FileError(file.path, problem, row.line)
     return _table(file, rows, width, tag)
+
+
+def _width(lines: list[list[str]]) -> int:
+    """That of the lines that end in O, unless they are few: others may lack a tag, or have spaces in it."""
+    widths = Counter(map(len, lines))
+    usual = widths.most_common(1)[0][0] if lines else 0
+    for width, _ in Counter(len(cells) for cells in lines if cells[-1] == "O").most_common(1):
+        others = (_with_whole_type(cells, width) for cells in lines if len(cells) == usual)
+        if usual == width - 1 and all(cells[-1] in AnyTag() for cells in lines if len(cells) == width):
+            return width
+        if all(len(cells) == width for cells in others):
+            return width
+    return usual
+
+
+def _with_whole_type(cells: list[str], width: int) -> list[str]:
+    """Between columns set apart by spaces, `B-Person Name` is one tag."""
+    if len(cells) > width > 1 and (tag := " ".join(cells[width - 1 :])) in AnyTag():
+        return [*cells[: width - 1], tag]
+    return cells
 
 
 def _is_conll(sample: list[str], count: int, columns: list[tuple[str, ...]], tag: int | None) -> bool:
@@ -100,7 +130,7 @@ def _table(file: TextFile, rows: list[Row], width: int, tag: int | None) -> Tabl
         rows = [row for row in rows if not _NOT_A_WORD.fullmatch(row.cells[0])]
         if any(_NAMED_TAG.search(row.cells[-1]) for row in rows):
             rows = [row._replace(cells=[*row.cells[:-1], _named_tag(row.cells[-1])]) for row in rows]
-    return Table(file.path, FORMAT, [_fit(file, row, width) for row in rows], names)
+    return Table(file.path, FORMAT, [_fit(file, row, width, tag) for row in rows], names)
 
 
 def _count_titles(rows: list[Row], width: int) -> int:
@@ -108,13 +138,14 @@ def _count_titles(rows: list[Row], width: int) -> int:
     for index, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):
         if len(row.cells) == width or row.cells[-1] in AnyTag():
             apart = row.line > rows[index - 1].line + 1 or _is_header(row.cells, width, None)
-            return index if apart else 0
+            untagged = index > 1 and all(len(above.cells) == width - 1 for above in rows[:index])
+            return index if apart and not untagged else 0
     return 0
 
 
 def _is_header(cells: list[str], width: int, tag: int | None) -> bool:
     known = [normal(cell) in (*TOKENS, *TAGS, "text") for cell in cells]
-    return len(cells) == width and (sum(known) > 1 if tag is None else known[tag])
+    return len(cells) == width and (sum(known) > 1 if tag is None else known[tag] or sum(known) > 1)
 
 
 def _named_tag(cell: str) -> str:
@@ -122,11 +153,13 @@ def _named_tag(cell: str) -> str:
     return match[1] if match else "O"
 
 
-def _fit(file: TextFile, row: Row, width: int) -> Row:
-    """With two columns, a token may hold spaces, or be one."""
+def _fit(file: TextFile, row: Row, width: int, tag: int | None) -> Row:
+    """With two columns, a token may hold spaces, or be one. A tag in the last column may be left blank."""
     if len(row.cells) == width:
         return row
     if width == 2 and row.cells[-1] in AnyTag() and not any(cell in AnyTag() for cell in row.cells[1:-1]):
         return row._replace(cells=[" ".join(row.cells[:-1]), row.cells[-1]])
+    if len(row.cells) == tag == width - 1 and row.cells[-1] not in AnyTag():
+        return row._replace(cells=[*row.cells, ""])
     problem = f"has {len(row.cells)} columns ({shorten(' '.join(row.cells))!r}), and other lines have {width}"
     raise FileError(file.path, problem, row.line)

@@ -30,7 +30,7 @@ class Entity:
 @dataclass(frozen=True, slots=True)
 class Tagged:
     text: str
-    entities: tuple[Entity, ...]  # in order, and none overlapping
+    entities: tuple[Entity, ...]  # in order; some may lie inside others, or overlap them
     line: int | None = field(default=None, compare=False)
     row: int = field(default=0, compare=False)  # its number in the file; in CoNLL, its first line
 
@@ -56,6 +56,14 @@ class AnyTag:
         return isinstance(cell, str) and (cell == "O" or bool(split_tag(cell)[0] and len(cell) > 2))
 
 
+class TagCells:
+    """As a container, every cell that holds only tags: one, or those of a sentence."""
+
+    def __contains__(self, cell: object) -> bool:
+        tags = re.split(r"[\s,;|\x02]+", str(cell))
+        return cell in AnyTag() or all(tag in AnyTag() for tag in tags)
+
+
 def split_tag(tag: str) -> tuple[str, str]:
     """The place in the entity ("" if the tag doesn't say) and the type: B-PER and PER-B are B and PER."""
     if match := _PREFIXED.fullmatch(tag):
@@ -65,9 +73,15 @@ def split_tag(tag: str) -> tuple[str, str]:
     return "", tag
 
 
+def stacked(tag: str) -> list[str]:
+    """The tags of a token that lies in several entities, as in `I-ORG|B-LOC`."""
+    parts = tag.split("|")
+    return parts if parts[1:] and all(part != "O" and part in AnyTag() for part in parts) else [tag]
+
+
 def look_like_tags(cells: Sequence[str]) -> bool:
     """Mostly O and tags like B-PER, or else O among a few bare types."""
-    counts = Counter(cells)
+    counts = Counter(stacked(cell)[0] for cell in cells)
     marked = sum(n for tag, n in counts.items() if tag in ("O", "o") or split_tag(tag)[0])
     sure = sum(n for tag, n in counts.items() if tag in AnyTag() or tag[:2] in ("b-", "i-"))
     few = len(counts) <= max(5, min(200, len(cells) / 4))

@@ -1,5 +1,7 @@
 """Entities given as offsets into a text, as spaCy, doccano, Label Studio and CLUENER write them."""
 
+import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from xlnet_ernie.data.fields import Fields, pick
@@ -7,7 +9,10 @@ from xlnet_ernie.data.tables import Row, Table
 from xlnet_ernie.data.tables.literals import parse_literal
 from xlnet_ernie.data.tables.names import TAGS, TOKENS, normal
 from xlnet_ernie.data.tables.table import cell_text, shorten
+from xlnet_ernie.data.tagging.blanks import is_null
+from xlnet_ernie.data.tagging.boundaries import whole_matches
 from xlnet_ernie.data.tagging.entities import AnyTag, Entity, Found, is_by_character, join_tokens
+from xlnet_ernie.data.tagging.offsets import Convention, Mark, Place, Ruler, find_convention
 from xlnet_ernie.data.tagging.tokens import items_of
 
 _LISTS = ("entities", "spans", "ents", "entitylist", "annotations", "mentions", "实体", *TAGS)
@@ -27,15 +32,15 @@ class _Span(NamedTuple):
 def flat_sentences(record: Any) -> list[Any]:
     """Each tool's record as a text and a list of spans."""
     match record:
-        case [str() as text, {"entities": spans}]:  # spaCy
-            return [{"text": text, "entities": spans}]
+        case [str() as text, dict() as notes] if "entities" in notes or not notes:  # spaCy
+            return [{"text": text, "entities": notes.get("entities")}]
         case {"annotations": [[str(), dict()], *_] as records}:  # the same, wrapped
             return [row for inner in records for row in flat_sentences(inner)]
         case {"data": dict() as data, "annotations": [*_, {"result": list() as results}]}:  # Label Studio
             values = [result.get("value") for result in results if isinstance(result, dict)]
             return [data | {"entities": [v for v in values if isinstance(v, dict) and "start" in v]}]
         case {"data": dict() as data, "annotations": []}:
-            return [data | {"entities": []}]
+            return [data | {"entities": None}]
         case {"text": str(), "label": dict() as types} if all(type(v) is dict for v in types.values()):
             return [record | {"label": _from_cluener(types)}]
         case {"tokens": [str(), *_]} | {"words": [str(), *_]}:
@@ -65,7 +70,7 @@ def find_spans(fields: Fields) -> int | None:
     table = fields.table
 
     def holds_spans(column: int) -> bool:
-        cells = (row.cell(column) for row in table.rows if row.cell(column) not in ("", "[]"))
+        cells = (cell for row in table.rows if (cell := row.cell(column)) != "[]" and not is_null(cell))
         value = parse_literal(next(cells, ""))
         return isinstance(value, list) and bool(value) and isinstance(value[0], list | dict)
 
@@ -77,92 +82,76 @@ def find_spans(fields: Fields) -> int | None:
     return fields.only(found, "list of entities", "--label") if found else None
 
 
-def read_spans(table: Table, text: int, column: int) -> tuple[list[Found], str]:
+def read_spans(
+    table: Table, rows: Sequence[Row], text: int, column: int, given: Convention | None
+) -> tuple[list[Found], str]:
     """Each row's text and entities, and how the offsets count."""
-    listed = [_spans(table, row, column) for row in table.rows]
-    tokens = [items_of(table, row, text) for row in table.rows] if table.holds_lists(text) else None
-    by_character = is_by_character(token for row in tokens or () for token in row)
-    if tokens:
-        joined = [join_tokens(row, by_character) for row in tokens]
+    by_token = table.holds_lists(text)
+    if by_token:
+        tokens = [items_of(table, row, text) for row in rows]
+        by_character = is_by_character(token for row in tokens for token in row)
+        rulers = [Ruler(*join_tokens(row, by_character)) for row in tokens]
     else:
-        joined = [(table.verbatim(row, text), []) for row in table.rows]
-    inclusive = _ends_are_inclusive(joined, listed)
-    found, moved = [], []
-    for row, (words, offsets), spans in zip(table.rows, joined, listed, strict=True):
-        entities = []
-        for span in spans:
-            start, end = _characters(span, inclusive, offsets, len(words))
-            if span.words and not tokens and words[start:end] != span.words:
-                places = [n for n in range(len(words)) if words.startswith(span.words, n)]
-                start = min(places, key=lambda place: abs(place - span.start), default=-1)
-                end = start + len(span.words)
-                moved.append(row)
-            if not 0 <= start < end:
-                what = f"does not hold {shorten(span.words)!r}" if span.words else "is not inside the text"
-                raise table.error(row, f"the {span.label} span from {span.start} to {span.end} {what}")
-            entities.append((Entity(start, end, span.label), row))
-        found.append(Found(words, entities, row))
-    table.warn(moved, "an entity's offsets are wrong, and were moved to the nearest match", "entities")
-    cut = [
-        sentence.row
-        for sentence in found
-        for entity, _ in sentence.entities
-        if _splits_word(sentence.text, entity.start) or _splits_word(sentence.text, entity.end)
+        rulers = [Ruler(table.verbatim(row, text)) for row in rows]
+    listed = [
+        [
+            (Mark(ruler, span.start, span.end, span.words, row), span.label)
+            for span in _spans(table, row, column)
+        ]
+        for row, ruler in zip(rows, rulers, strict=True)
     ]
-    table.warn(cut, "an entity starts or ends inside a word, so its offsets may be wrong", "entities")
-    table.warn(
-        [row for row in table.rows if not row.cell(column)],
-        "has no list of entities, and is read as having none",
-    )
-    return found, f"{'token' if tokens else 'character'} spans{', ends included' * inclusive}"
+    marks = [mark for spans in listed for mark, _ in spans]
+    how = find_convention(table, marks, given)
+    found = [
+        Found(ruler.text, [(Entity(*_place(table, *span, how), span[1]), row) for span in spans], row)
+        for row, ruler, spans in zip(rows, rulers, listed, strict=True)
+    ]
+    moved = [mark.row for mark in marks if mark.words and not mark.holds_its_words(how)]
+    table.warn(moved, "an entity's offsets are wrong, and were moved to its words", "entities")
+    cut = [mark.row for mark in marks if not mark.words and mark.cuts_a_word(how)]
+    table.warn(cut, "an entity starts or ends inside a word, and is kept", "entities")
+    scheme = f"{'token' if by_token else 'character'} spans"
+    return found, scheme if how == Convention() else f"{scheme}, from offsets that are {how}"
 
 
-def _characters(span: _Span, inclusive: bool, tokens: list[tuple[int, int]], length: int) -> tuple[int, int]:
-    """(0, 0) for a span outside the text."""
-    end = span.end + inclusive
-    if not 0 <= span.start < end <= (len(tokens) or length):
-        return 0, 0
-    return (tokens[span.start][0], tokens[end - 1][1]) if tokens else (span.start, end)
-
-
-def _ends_are_inclusive(texts: list[tuple[str, list[tuple[int, int]]]], listed: list[list[_Span]]) -> bool:
-    """The entities' own words tell. Without them, empty spans do, or spans that stop in mid-word."""
-    votes = 0
-    for (text, tokens), spans in zip(texts, listed, strict=True):
-        for span in spans:
-            start, end = span[:2]
-            if span.words and not tokens:
-                votes += (text[start : end + 1] == span.words) - (text[start:end] == span.words)
-            elif start == end:
-                votes += 1
-            elif tokens:
-                votes -= end == len(tokens)
-            else:
-                votes += 1 if _splits_word(text, end) and not _splits_word(text, end + 1) else -1
-    return votes > 0
-
-
-def _splits_word(text: str, at: int) -> bool:
-    around = text[max(at - 1, 0) : at + 1]
-    return len(around) == 2 and around.isascii() and around.isalnum()
+def _place(table: Table, mark: Mark, label: str, how: Convention) -> Place:
+    """Where a span is said to be. If its words are not there, where they must be instead."""
+    place = mark.place(how)
+    problem = "is not inside the text. If the file counts in another way, say how with --offsets."
+    if mark.words and not mark.holds_its_words(how):
+        words = r"\s*".join(map(re.escape, mark.words.split())) or re.escape(mark.words)
+        places = [match.span() for match in whole_matches(words, mark.ruler.text)]
+        near = [(start, end) for start, end in places if place and start < place[1] and place[0] < end]
+        place = (near or places)[0] if len(near or places) == 1 else None
+        problem = f"does not hold {shorten(mark.words)!r}, which the text has {len(places):,} times"
+    if place is None:
+        raise table.error(mark.row, f"the {label} span from {mark.start} to {mark.end} {problem}")
+    return place
 
 
 def _spans(table: Table, row: Row, column: int) -> list[_Span]:
-    items = table.value(row, column) if row.cell(column) else []
-    return [_span(table, row, item) for item in (items if isinstance(items, list) else [items])]
+    items = [] if is_null(row.cell(column)) else table.value(row, column)
+    return [
+        span for item in (items if isinstance(items, list) else [items]) for span in _typed(table, row, item)
+    ]
 
 
-def _span(table: Table, row: Row, item: Any) -> _Span:
-    parts, words = item, None
+def _typed(table: Table, row: Row, item: Any) -> list[_Span]:
+    """A span once for each type that it is given."""
+    parts, words, more = item, None, []
     if isinstance(item, dict):
         label = pick(item, _TYPES)
-        parts = [pick(item, _STARTS), pick(item, _ENDS), label[0] if label and type(label) is list else label]
+        first, *more = label if label and type(label) is list else [label]
+        parts = [pick(item, _STARTS), pick(item, _ENDS), first]
         words = pick({key: value for key, value in item.items() if value is not label}, _WORDS)
     if isinstance(parts, list) and len(parts) >= 3 and not any(isinstance(p, list | dict) for p in parts[:3]):
         start, end, label = map(cell_text, parts[:3])
         if not start.isdecimal():
             label, start, end = start, end, label
         if start.isdecimal() and end.isdecimal() and label and len(start + end) < 20:
-            return _Span(int(start), int(end), label, words if isinstance(words, str) else None)
+            words = words if isinstance(words, str) else None
+            return [
+                _Span(int(start), int(end), each, words) for each in (label, *map(cell_text, more)) if each
+            ]
     form = '[start, end, "TYPE"] or {"start": ..., "end": ..., "label": ...}'
     raise table.error(row, f"the entity {shorten(cell_text(item), 60)} must be like {form}")

@@ -15,6 +15,7 @@ from xlnet_ernie.data.tables import Row, Table
 from xlnet_ernie.data.tables.column import Column
 from xlnet_ernie.data.tables.names import TAGS, TOKENS, normal
 from xlnet_ernie.data.tables.table import cell_text
+from xlnet_ernie.data.tagging.blanks import is_null
 from xlnet_ernie.data.tagging.entities import OUTSIDE, AnyTag, Token, look_like_tags, split_tag
 from xlnet_ernie.errors import FileError
 
@@ -39,10 +40,17 @@ def items_of(table: Table, row: Row, column: int) -> list[str]:
 
 
 def tags_of(table: Table, row: Row, column: int) -> list[str]:
-    if row.cell(column) in AnyTag():
-        return [row.cell(column)]
+    """None of them for a blank cell."""
+    if is_null(cell := row.cell(column)):
+        return []
+    if cell in AnyTag():
+        return [cell]
     tags = items_of(table, row, column)
     return re.findall(r"[^\s,;|]+", " ".join(tags)) if re.search("[,;|]", "".join(tags)) else tags
+
+
+def all_tags(table: Table, rows: Sequence[Row], column: int) -> list[str]:
+    return [tag for row in rows for tag in tags_of(table, row, column) or [""]]
 
 
 def find_tags(fields: Fields) -> int | None:
@@ -61,19 +69,32 @@ def find_tags(fields: Fields) -> int | None:
     if not found:
         named = fields.named(TAGS)
         return None if named is None or table.is_blank(named) else named
-    types = {c: [split_tag(tag)[1] for tag in tags if tag not in OUTSIDE] for c, tags in found.items()}
-    entities = [c for c in found if sum(kind in _PHRASES for kind in types[c]) < len(types[c]) / 2]
+    entities = [c for c, tags in found.items() if {*tags} - OUTSIDE and not are_phrases(tags)]
     by_name = [column for name in TAGS for column in found if normal(column.name) == name]
-    outer, *others = candidates = by_name[:1] or entities or list(found)[-1:]
-    if others and all(_is_inside(found[column], found[outer]) for column in others):
-        log.warning("%s: reading the outer entities, in %s", table.path, table.describe(outer.index))
-        return fields.take(outer)
-    return fields.only(candidates, "tag", "--label")
+    candidates = by_name[:1] or entities or list(found)[-1:]
+    if len(candidates) > 1:
+        layers = {column: all_tags(table, table.rows, column.index) for column in candidates}
+        for outer in candidates:
+            if all(is_inside(layers[column], layers[outer]) for column in candidates if column is not outer):
+                return fields.take(outer)
+        every = ",".join(str(column.index + 1) for column in candidates)
+        advice = f"Choose with --label, or give --label {every} if all of them are gold."
+        raise fields.error("the tag could be in", advice, candidates)
+    return fields.take(candidates[0])
 
 
-def _is_inside(inner: list[str], outer: list[str]) -> bool:
-    marked = [(a not in OUTSIDE, b not in OUTSIDE) for a, b in zip(inner, outer, strict=False)]
-    return (True, False) not in marked and marked.count((False, True)) > marked.count((True, True))
+def are_phrases(tags: Sequence[str]) -> bool:
+    types = [split_tag(tag)[1] for tag in tags if tag and tag not in OUTSIDE]
+    return sum(kind in _PHRASES for kind in types) >= len(types) / 2
+
+
+def is_inside(inner: Sequence[str], outer: Sequence[str]) -> bool:
+    """Whether one column marks parts of another's entities, and is not a second opinion on them."""
+    pairs = [(a, b) for a, b in zip(inner, outer, strict=False) if b]
+    both = [(a, b) for a, b in pairs if a and a not in OUTSIDE]
+    around = sum(b not in OUTSIDE for _, b in pairs)
+    within = len(both) < around and not any(b in OUTSIDE for _, b in both)
+    return within and (2 * len(both) < around or any(a != b for a, b in both))
 
 
 def sentences_down(fields: Fields, tag: int | None) -> tuple[list[list[Token]], Roles]:
@@ -95,7 +116,7 @@ def sentences_down(fields: Fields, tag: int | None) -> tuple[list[list[Token]], 
         starts = next(filter(None, (_restarts(table.rows, c) for c in fields.unused if c.index < token)), [])
     if not starts and len(table.rows) > LONG_SENTENCE:
         log.warning("%s: no blank line or sentence column divides it, so it is one sentence", table.path)
-    tags = ["O"] * len(table.rows) if tag is None else table.filled(table.rows, tag, "tag")
+    tags = ["O" if tag is None else row.cell(tag) for row in table.rows]
     bare = _without_notes(table, [table.text(row, token) for row in table.rows])
     tokens = [Token(*parts) for parts in zip(bare, tags, table.rows, strict=True)]
     sentences = [tokens[start:end] for start, end in pairwise([0, *starts, len(tokens)])]
@@ -138,26 +159,26 @@ def sentences_across(table: Table, text: int, tag: int) -> list[list[Token]]:
     sentences = []
     for row in table.rows:
         tokens, tags = items_of(table, row, text), tags_of(table, row, tag)
+        tags = tags or [""] * len(tokens)
         if len(tokens) != len(tags) and not isinstance(table.value(row, text), list):
             readings = (list(table.verbatim(row, text)), list("".join(tokens)))
             tokens = next((found for found in readings if len(found) == len(tags)), tokens)
         if len(tokens) != len(tags):
             raise table.error(row, f"has {len(tokens):,} tokens and {len(tags):,} tags")
-        if "" in tags:
-            raise table.error(row, f"has no tag for token {tags.index('') + 1}")
         sentences.append([Token(token, name, row) for token, name in zip(tokens, tags, strict=True)])
     return sentences
 
 
 def with_tag_names(table: Table, sentences: list[list[Token]]) -> list[list[Token]]:
     """Tags that are numbers get their names from a file beside the data."""
-    if not any(sentences) or not all(token.tag.isdecimal() for tokens in sentences for token in tokens):
+    tags = {token.tag for tokens in sentences for token in tokens}
+    if not (numbers := tags - {"O"}) or not all(map(str.isdecimal, numbers)) or tags == {"O", "0"}:
         return sentences
     path = next((p for name in TAG_NAME_FILES if (p := table.path.with_name(name)).is_file()), None)
     if path is None:
         advice = 'Put their names beside it in labels.json, in order: ["O", "B-PER", "I-PER", ...].'
         raise FileError(table.path, f"its tags are numbers, which don't say where entities start. {advice}")
-    names = _tag_names(path)
+    names = _tag_names(path) | {"O": "O"}
     log.info("%s: taking the tags' names from %s", table.path, path.name)
     for token in (token for tokens in sentences for token in tokens if token.tag not in names):
         raise table.error(token.row, f"the tag {token.tag} has no name in {path.name}")
@@ -167,7 +188,8 @@ def with_tag_names(table: Table, sentences: list[list[Token]]) -> list[list[Toke
 def _tag_names(path: Path) -> dict[str, str]:
     text = read_text(path)
     try:
-        names: Any = json.loads(text) if path.suffix == ".json" else text.split()
+        lines = [line.strip() for line in text.splitlines() if line.strip()]  # a type may hold spaces
+        names: Any = json.loads(text) if path.suffix == ".json" else lines if lines[1:] else text.split()
         pairs = [(str(a), str(b)) for a, b in (enumerate(names) if type(names) is list else names.items())]
     except (ValueError, AttributeError, RecursionError):
         raise FileError(path, "must be a JSON list of tags, or an object of tags and numbers") from None
