@@ -146,14 +146,14 @@ def test_a_pretrainer_resumes_with_its_memory_split_anew_and_scores_at_the_same_
     assert_close(*(dict(enumerate(each.get_weights())) for each in (second, first)))
 
 
-def test_finetune_resumes_with_its_best_epoch(tmp_path, monkeypatch):
+def test_finetune_resumes_with_its_scores(tmp_path, monkeypatch):
     xe.TextEncoder.from_pretrained(untrained("ernie", dropout=0.2)).save_pretrained(tmp_path / "base")
     rows = [json.dumps({"text": text, "label": label}) for text, label in zip(*labelled(8), strict=True)]
     (table := tmp_path / "rows.jsonl").write_text("\n".join(rows))
     run = FineTuningRun("classify", str(tmp_path / "base"), table, tmp_path / "whole", table, batch_size=4)
     compile_graph = xe.TextClassifier.compile
 
-    def review(model, rows):  # the first epoch is the best, since the bias only ever moves away from zero
+    def review(model, rows, seen):
         return Review({"accuracy": -float(np.abs(model.head.out.bias.numpy()).sum())}, [("a", "b")], [])
 
     monkeypatch.setattr(xe.TextClassifier, "review", review)
@@ -168,7 +168,7 @@ def test_finetune_resumes_with_its_best_epoch(tmp_path, monkeypatch):
         finetune(replace(broken, seed=1))
 
     assert finetune(broken) == scores
-    assert read_record(broken.out) == read_record(run.out) and read_record(run.out).kept_epoch == 1
+    assert read_record(broken.out) == read_record(run.out) and len(read_record(run.out).scores) == 3
     assert_close(*(read_tensors(each.out / "weights.safetensors") for each in (broken, run)), tolerance=0)
     assert {path.name for path in broken.out.iterdir()} == {path.name for path in run.out.iterdir()}
     assert not (run.out / "unfinished").exists()

@@ -27,8 +27,8 @@ RECORD = {
 def page_of(tmp_path):
     def make(**changes):
         (tmp_path / RECORD_FILE).write_text(json.dumps(RECORD | changes))
-        report(tmp_path)
-        return (tmp_path / "report.html").read_text(encoding="utf-8")
+        report(tmp_path, out := tmp_path.with_suffix(".html"))
+        return out.read_text(encoding="utf-8")
 
     return make
 
@@ -47,8 +47,20 @@ def test_the_page_shows_scores_curves_confusion_and_errors(page_of):
         ["好评", "", "3", "1", "75%"],
         ["差评", "5", "", "5", "50%"],
     ]
-    assert worst[1:] == [["房间很小", "差评", "中评"]]
+    assert worst[1:] == [["房间很小", "差评", "中评", "–"]]
     assert [text(title) for title in body(page).iter("h3")] == ["Training loss", "Validation f1"]
+
+
+def test_a_page_inside_the_folder_quotes_nothing(page_of, tmp_path):
+    assert "房间很小" in page_of()
+    report(tmp_path)
+    assert "房间很小" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_errors_are_listed_by_row(page_of):
+    scored = {"name": "dev.csv", "checksum": "", "columns": {}}
+    page = page_of(format_version=2, worst=[], scored=scored, worst_rows=[[31], [4, 5]])
+    assert "In dev.csv, rows 31, 4." in page and "chose the epoch" not in page
 
 
 def test_of_many_labels_the_most_confused_are_shown_and_every_row_is_counted(page_of):
@@ -66,7 +78,7 @@ def test_users_text_stays_text(page_of):
     worst = [dict.fromkeys(["text", "expected", "predicted"], MARKUP)]
     page = page_of(confusion=[[MARKUP, "b", 1]], worst=worst, settings={MARKUP: MARKUP}, task=MARKUP)
     assert "<b onclick" not in page
-    assert tables(page)[2][1] == [MARKUP] * 3 and tables(page)[1][1][0] == MARKUP
+    assert tables(page)[2][1][:3] == [MARKUP] * 3 and tables(page)[1][1][0] == MARKUP
 
 
 def test_a_run_of_one_step_without_validation_has_a_page(page_of):
@@ -77,7 +89,7 @@ def test_a_run_of_one_step_without_validation_has_a_page(page_of):
 
 @pytest.mark.parametrize(
     ("changes", "message"),
-    [({"format_version": 2}, "Upgrade"), ({"kept_epoch": 4}, "do not fit"), ({"losses": []}, "losses")],
+    [({"format_version": 99}, "Upgrade"), ({"kept_epoch": 4}, "do not fit"), ({"losses": []}, "losses")],
 )
 def test_a_record_that_cannot_be_shown_is_named(page_of, changes, message):
     with pytest.raises(UserError, match=f"{RECORD_FILE}.*{message}"):

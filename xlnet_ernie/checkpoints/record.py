@@ -1,14 +1,14 @@
-"""The record of a fine-tuning run. It lies beside the model, and only `report` reads it."""
+"""The record of a fine-tuning run. It lies beside the model, and holds none of the user's text."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, StrictInt, model_validator
 
 from xlnet_ernie.config import Settings, check_version
 from xlnet_ernie.data.stored import read_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD_FILE = "finetuning.json"
 
 _Count = Annotated[int, Field(gt=0, lt=2**53)]
@@ -22,21 +22,33 @@ class Quote(Settings):
     text: str
     expected: str
     predicted: str
+    row: int | None = None
+
+
+class ScoredFile(Settings):
+    """The file that the validation rows came from, and how it was read."""
+
+    name: str
+    checksum: str
+    columns: dict[str, Any]  # the fields of `Columns` that were given
+    limit: _Count | None = None
 
 
 class FineTuningRecord(Settings):
-    """`confusion` and `worst` are of the epoch that was kept. With no validation rows there are no scores."""
+    """`confusion` and the errors are of `kept_epoch`. With no validation rows there are no scores."""
 
     format_version: int = FORMAT_VERSION
     task: str
     settings: dict[str, str]  # as they are shown
     epochs: Annotated[int, Field(gt=0, le=10**6)]
-    kept_epoch: _Count  # from 1
+    kept_epoch: _Count  # from 1; in version 2, the last
     losses: tuple[tuple[_Count, _Score], ...] = Field(min_length=1)  # a step, and the mean since the last
     main_metric: str
     scores: tuple[dict[str, _Tally | _Score | None], ...] = ()  # by epoch; counts are ints
     confusion: tuple[tuple[str, str, _Count], ...] = ()  # true, predicted, how often
-    worst: tuple[Quote, ...] = ()
+    scored: ScoredFile | None = None
+    worst_rows: tuple[Annotated[tuple[int, ...], Field(min_length=1)], ...] = ()  # for each error, its rows
+    worst: tuple[Quote, ...] = ()  # only version 1 has these, in place of the last two
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

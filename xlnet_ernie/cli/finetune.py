@@ -42,7 +42,7 @@ def finetune(
             "--eval",
             callback=existing,
             metavar="FILE",
-            help="Choose the best epoch, and score it, on this file.",
+            help="Score the model on this file. It chooses nothing.",
             show_default="a tenth of the training file",
         ),
     ] = None,
@@ -62,6 +62,13 @@ def finetune(
     ] = None,
     limit: Limit = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N")] = 0,
+    new_head: Annotated[
+        bool,
+        typer.Option("--new-head", help="Drop a fine-tuned model's head, with its labels, and start anew."),
+    ] = False,
+    max_unknown: Annotated[
+        float, typer.Option(min=0, max=1, metavar="SHARE", help="Stop if more of the tokens are unknown.")
+    ] = 0.1,
     accumulate: Annotated[int, ACCUMULATE] = 1,
     precision: Precision = None,
     xla: Xla = None,
@@ -74,7 +81,7 @@ def finetune(
     *,
     columns: "Columns",
 ) -> None:
-    """Fine-tune a model on labelled text, and keep its best epoch. The same command again resumes."""
+    """Fine-tune a model on labelled text. The same command again resumes."""
     from xlnet_ernie.checkpoints.source import check_source
     from xlnet_ernie.data.readers import reader_of
     from xlnet_ernie.training.run_folder import check_finetuning_folder
@@ -107,6 +114,8 @@ def finetune(
         max_windows=max_windows,
         limit=limit,
         seed=seed,
+        new_head=new_head,
+        max_unknown=max_unknown,
         overwrite=overwrite,
         accumulate=accumulate,
         precision=precision,

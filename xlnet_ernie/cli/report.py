@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from xlnet_ernie.cli.options import expanded
+from xlnet_ernie.cli.options import existing, expanded
 from xlnet_ernie.errors import FileError
 
 
@@ -19,7 +19,18 @@ def report(
     out: Annotated[
         Path | None,
         typer.Option(
-            callback=expanded, metavar="FILE", help="The page to write.", show_default="DIR/report.html"
+            callback=expanded,
+            metavar="FILE",
+            help="The page to write.",
+            show_default="DIR/report.html, or with --data DIR-report.html",
+        ),
+    ] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(
+            callback=existing,
+            metavar="FILE",
+            help="The file that `finetune` scored. The page quotes its worst errors, and stays outside DIR.",
         ),
     ] = None,
 ) -> None:
@@ -36,6 +47,13 @@ def report(
         raise FileError(
             folder, "holds a model, and no record of a run. Only `pretrain` and `finetune` keep one."
         )
-    out = out or folder / "report.html"
-    write_page(out, finetuning_page(folder) if fine_tuned else pretraining_page(folder))
+    if data and not fine_tuned:
+        raise FileError(folder, "is not a fine-tuning run, so --data does not apply")
+    out = out or (Path(f"{folder.resolve()}-report.html") if data else folder / "report.html")
+    outside = not out.resolve().is_relative_to(folder.resolve())
+    if data and not outside:
+        raise FileError(
+            out, "is inside the model's folder, which must hold none of your text. Choose another --out."
+        )
+    write_page(out, finetuning_page(folder, outside, data) if fine_tuned else pretraining_page(folder))
     print(out)

@@ -59,7 +59,7 @@ def callback_states(callbacks: Sequence[keras.callbacks.Callback]) -> dict[str, 
     seen: Counter[str] = Counter()
     for callback in callbacks:
         if isinstance(callback, (Stateful, *_OF_KERAS)):
-            seen[name := type(callback).__name__] += 1
+            seen[name := getattr(callback, "state_name", type(callback).__name__)] += 1
             key = name if seen[name] == 1 else f"{name} {seen[name]}"
             states[key] = callback if isinstance(callback, Stateful) else KerasState(callback)
     return states

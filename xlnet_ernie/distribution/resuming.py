@@ -21,7 +21,7 @@ from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.files import as_path, locked, remove_partials
 
 log = logging.getLogger(__name__)
-_ADVICE = "Start a new run with a lower learning rate."
+ADVICE = "Start a new run with a lower learning rate."
 
 
 class Plan(NamedTuple):
@@ -164,7 +164,7 @@ class _Keeper(keras.callbacks.Callback):
     def _check_weights(self) -> None:
         if not all(np.isfinite(value).all() for value in self.model.get_weights()):
             task = self._plan.task_at(self.step - 1)
-            raise UserError(f"weights are not finite after {task} at step {self.step:,}. {_ADVICE}")
+            raise UserError(f"weights are not finite after {task} at step {self.step:,}. {ADVICE}")
 
     def _save(self, ended: bool) -> None:
         self._check_weights()
@@ -181,7 +181,7 @@ def unshared(folder: Path) -> FileError:
 
 def check_loss(loss: float, task: str, step: int) -> None:
     if not math.isfinite(loss):
-        raise UserError(f"the loss of {task} is {loss} at step {step:,}. {_ADVICE}")
+        raise UserError(f"the loss of {task} is {loss} at step {step:,}. {ADVICE}")
 
 
 class _Variables:

@@ -16,6 +16,6 @@ def check_unknown_share(unknown: int, tokens: int, limit: float = MAX_UNKNOWN) -
         raise UserError(
             f"{share:.0%} of this text's tokens are unknown to the model's vocabulary, so it cannot read the "
             "text. Start from a model of the text's language, such as google-bert/bert-base-chinese for "
-            f"Chinese. To train anyway, raise --max-unknown (in Python, max_unknown=) from {limit:g}."
+            f"Chinese. To train anyway, raise --max-unknown (in Python, max_unknown) from {limit:g}."
         )
     log.info("Unknown tokens: %.2f%% of the text.", 100 * share)

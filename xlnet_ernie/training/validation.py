@@ -1,4 +1,4 @@
-"""Setting some of the training rows aside, to choose the best epoch by."""
+"""Setting some of the training rows aside, to score the model on."""
 
 import random
 from collections import Counter

@@ -29,8 +29,9 @@ def test_fit_learns_and_keras_agrees_with_the_served_outputs(trained):
     texts, labels = labelled(37, seed=1)
     outputs = trained.classify(texts)
     assert outputs["label"].tolist() == labels
-    logits = trained.predict(trained.dataset(texts, batch_size=8), verbose=0)
-    np.testing.assert_allclose(keras.ops.softmax(logits), outputs["probabilities"], atol=1e-5)
+    for given in ({}, {"labels": labels}, {"shuffle": True}):
+        logits = trained.predict(trained.dataset(texts, batch_size=8, **given), verbose=0)
+        np.testing.assert_allclose(keras.ops.softmax(logits), outputs["probabilities"], atol=1e-5)
 
 
 def test_metrics_equal_their_definitions(trained):
@@ -57,6 +58,42 @@ def test_folders_and_keras_files_keep_the_model(trained, tmp_path):
 def test_a_head_follows_its_labels_into_another_order(trained):
     again = xe.TextClassifier.from_pretrained(trained.checkpoint(), labels=LABELS[::-1])
     np.testing.assert_array_equal(again.head.out.kernel, np.asarray(trained.head.out.kernel)[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    ("found", "labels"),
+    [
+        (["season", "water"], LABELS),
+        (["a new one", "season", "water"], [*LABELS, "a new one"]),
+        (["no", "yes"], ["no", "yes"]),
+    ],
+)
+def test_training_further_keeps_every_class_in_its_place(trained, found, labels):
+    rows = [{"text": "", "text_pair": None, "label": label} for label in found]
+    model = xe.TextClassifier.for_rows(trained.checkpoint(), rows)
+    assert list(model.labels) == labels
+    kept = np.array_equal(np.asarray(model.head.out.kernel)[:, :3], trained.head.out.kernel)
+    assert kept == ("water" in found)
+
+
+def test_a_class_that_the_new_rows_lack_is_not_taught_against(trained):
+    model = xe.TextClassifier.from_pretrained(trained.checkpoint())
+    texts, labels = labelled(60, seed=2)
+    others = [(text, label) for text, label in zip(texts, labels, strict=True) if label != "岩石"]
+    model.compile(keras.optimizers.Adam(1e-3), accumulate=2)
+    model.fit(model.dataset(*zip(*others, strict=True), batch_size=8), epochs=3, verbose=0)
+    moved = np.any(np.asarray(model.head.out.kernel) != np.asarray(trained.head.out.kernel), axis=0)
+    assert moved.tolist() == [True, False, True]
+    assert model.classify(texts)["label"].tolist() == labels
+
+
+def test_fit_refuses_to_end_on_an_encoder_that_has_collapsed(trained):
+    model = xe.TextClassifier.from_pretrained(trained.checkpoint())
+    for weight in model.backbone.blocks[-1].weights:
+        weight.assign(np.ones(weight.shape) * (weight.name == "beta"))
+    model.compile(keras.optimizers.SGD(0.0), run_eagerly=True)
+    with pytest.raises(xe.UserError, match="every text the same answer"):
+        model.fit(model.dataset(*labelled(4)), verbose=0)
 
 
 def test_a_label_is_its_name_or_else_its_index():
@@ -93,6 +130,7 @@ def test_any_number_of_labels(tmp_path):
     outputs = model.classify(texts)
     assert outputs["selected"].tolist() == [[label in some for label in LABELS] for some in sets]
     assert [set(json.loads(line)["labels"]) for line in json_rows(outputs)] == list(map(set, sets))
+    assert outputs["label"][1:4].tolist() == LABELS
 
     review = model.review([{"text": "我 海", "label": some} for some in (["water"], ["water", "岩石"])])
     expected = {"accuracy": 1 / 2, "f1": 1 / 2, "micro_f1": 4 / 5, "mcc": 0.5**0.5, "rows": 2, "truncated": 0}

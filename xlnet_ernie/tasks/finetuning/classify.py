@@ -1,7 +1,8 @@
 """Classifying one text or a pair, with one label or any number."""
 
+import logging
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -14,13 +15,15 @@ from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning
 from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.examples import Columns, read_examples
 from xlnet_ernie.errors import FileError, UserError, suggest
-from xlnet_ernie.layers.basic import serializable
+from xlnet_ernie.layers.basic import Tensor, serializable
 from xlnet_ernie.models.backbone import Backbone
-from xlnet_ernie.models.weights import Weights
+from xlnet_ernie.models.weights import Weights, get_weights
 from xlnet_ernie.tasks.finetuning.encoder import Row
-from xlnet_ernie.tasks.finetuning.sentences import SentenceModel, shown
+from xlnet_ernie.tasks.finetuning.sentences import ABSENT, SentenceModel, shown
 from xlnet_ernie.tasks.finetuning.task import Mistake, Outputs
 from xlnet_ernie.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 
 @serializable
@@ -48,6 +51,7 @@ class TextClassifier(SentenceModel):
             raise UserError(f"a classifier needs a list of two or more different labels, not {labels!r}")
         super().__init__(backbone, tokenizer, pair=pair, units=len(names), max_length=max_length, **kwargs)
         self.labels, self.multi_label = names, multi_label
+        self._learnt = np.zeros(len(names), bool)  # the classes whose weights an earlier training gave
 
     @classmethod
     def from_pretrained(
@@ -60,7 +64,7 @@ class TextClassifier(SentenceModel):
         max_length: int | None = None,
         max_windows: int | None = None,
     ) -> Self:
-        """From a folder or a hub name. A classifier keeps settings not given, and a head for equal labels."""
+        """From a folder or a hub name. A classifier keeps settings not given, and each label's weights."""
         checkpoint = load_checkpoint(model)
         if earlier := cls._earlier(checkpoint):
             labels = earlier.labels if labels is None else labels
@@ -73,7 +77,7 @@ class TextClassifier(SentenceModel):
         )
 
     def classify(self, texts: Iterable[str], text_pairs: Iterable[str] | None = None) -> Outputs:
-        """What an export serves: `label` [B] or `selected` [B, C], `probabilities` [B, C] and `truncated`."""
+        """What an export serves: `label` [B], `probabilities` [B, C], `truncated`, perhaps `selected`."""
         return self.answer("serving_default", **self._named(texts, text_pairs))
 
     def settings(self) -> dict[str, Any]:
@@ -100,6 +104,15 @@ class TextClassifier(SentenceModel):
         found = {str(label) for row in rows for label in cls.labels_of(row)}
         labels = sorted(found, key=lambda x: x.zfill(20) if x.isdecimal() else x)
         pair, multi_label = rows[0]["text_pair"] is not None, not isinstance(rows[0]["label"], str)
+        if (earlier := cls._earlier(checkpoint)) and not found.isdisjoint(earlier.labels):
+            added = [label for label in labels if label not in earlier.labels]
+            labels, multi_label = [*earlier.labels, *added], multi_label or "multi_label" in earlier.options
+            if added or len(found) < len(labels):
+                log.info(
+                    "The model keeps its %d classes (not in this file: %d) and gains %d. "
+                    "For this file's classes alone, pass --new-head.",
+                    *(len(earlier.labels), len(labels) - len(found), len(added)),
+                )
         return cls.from_pretrained(checkpoint, labels, pair=pair, multi_label=multi_label, **windows)
 
     @classmethod
@@ -148,11 +161,26 @@ class TextClassifier(SentenceModel):
         return mistakes
 
     def _kept_head(self, earlier: FineTuning, weights: Weights) -> Weights | None:
-        same_kind = bool(earlier.options.get("multi_label")) == self.multi_label
-        if not same_kind or set(earlier.labels) != set(self.labels):
+        self._learnt = np.isin(self.labels, earlier.labels)
+        if not self._learnt.any():
             return None
-        order = [earlier.labels.index(label) for label in self.labels]
-        return {name: weight[..., order] for name, weight in weights.items()}
+        order = [earlier.labels.index(label) for label in self.labels if label in earlier.labels]
+        head = get_weights(self.head)
+        for name, weight in head.items():
+            weight[..., self._learnt] = weights[name][..., order]
+        return head
+
+    def _for_training(self, targets: np.ndarray) -> dict[str, np.ndarray]:
+        """A learnt class that has no row here sits out of the loss, or every row would teach against it."""
+        present = targets.any(axis=0) if self.multi_label else np.isin(range(len(self.labels)), targets)
+        idle = self._learnt & ~present
+        return {"idle_classes": idle[:, None]} if idle.any() else {}
+
+    def _logits(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        logits = super()._logits({name: x for name, x in inputs.items() if name != "idle_classes"}, training)
+        if training and "idle_classes" in inputs:
+            return tf.where(inputs["idle_classes"][:, :, 0], ABSENT, logits)
+        return logits
 
     def _objective(self) -> tuple[Any, list[Any]]:
         if self.multi_label:
@@ -179,6 +207,7 @@ class TextClassifier(SentenceModel):
             return {"label": tf.gather(names, tf.argmax(probabilities, 1)), "probabilities": probabilities}
         selected, order = values > 0, tf.math.top_k(values, len(self.labels))
         return {
+            "label": tf.gather(names, order.indices[:, 0]),
             "selected": selected,
             "probabilities": tf.sigmoid(values),
             "labels": tf.where(order.values > 0, tf.gather(names, order.indices), ""),

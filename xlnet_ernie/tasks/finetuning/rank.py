@@ -66,6 +66,9 @@ class Ranker(SentenceModel):
         means = {name: sum(x[name] for x in scored) / max(len(scored), 1) for name in ("mrr", "map", "ndcg")}
         return means | {"queries": len(queries), "queries_without_positive": len(queries) - len(scored)}
 
+    def scored_together(self, rows: Sequence[Row]) -> list[list[int]]:
+        return [places for places, _ in self._queries(rows)]
+
     def mistakes_of(self, rows: Sequence[Row], outputs: Outputs) -> list[Mistake]:
         """The queries whose first candidate is not one of their best."""
         mistakes = []

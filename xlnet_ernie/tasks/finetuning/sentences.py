@@ -18,6 +18,7 @@ from xlnet_ernie.tasks.finetuning.task import TaskModel
 from xlnet_ernie.tasks.finetuning.windows import summarize
 from xlnet_ernie.text.tokenizer import Tokenizer
 
+ABSENT = -1e9  # the logit of a class or an option that takes no part
 Batcher = Callable[[tf.Tensor], dict[str, tf.Tensor]]  # from row numbers to the model's inputs
 
 
@@ -89,6 +90,10 @@ class SentenceModel(TaskModel):
         """What the loss compares the model's outputs with, a row for each label."""
         raise NotImplementedError
 
+    def _for_training(self, targets: np.ndarray) -> dict[str, np.ndarray]:
+        """Further inputs that every row of a dataset with these targets gets."""
+        return {}
+
     def _outputs(self, values: tf.Tensor) -> dict[str, tf.Tensor]:
         """What is served, from what `call` returns."""
         return {"score": values[:, 0]}
@@ -131,13 +136,22 @@ class SentenceModel(TaskModel):
             raise UserError(f"there are {count:,} texts and {len(labels):,} labels")
         batch, lengths, truncated = self._prepare(tensors)
         self.report_truncation(int(np.sum(truncated)), count)
-        rows_in_order = batches_of(lengths, batch_size, False, seed)  # refuses before a regressor adapts to none
+        rows_in_order = batches_of(
+            lengths, batch_size, False, seed
+        )  # refuses before a regressor adapts to none
         if labels is None:
             dataset = batches_of(lengths, batch_size, bool(shuffle), seed).map(batch)
         else:
+            self._check_vocabulary(tensors)
             targets = tf.constant(self._targets(labels, tensors))
             batches = batches_of(lengths, batch_size, shuffle is None or shuffle, seed, targets.numpy())
-            dataset = batches.map(lambda rows: (batch(rows), tf.gather(targets, rows)))
+            further = self._for_training(targets.numpy())
+
+            def labelled(rows: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+                repeated = {name: tf.repeat(x[None], tf.size(rows), axis=0) for name, x in further.items()}
+                return batch(rows) | repeated, tf.gather(targets, rows)
+
+            dataset = batches.map(labelled)
         return with_order(dataset.prefetch(2), lambda: rows_in_order.map(batch))
 
 

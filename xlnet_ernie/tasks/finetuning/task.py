@@ -1,6 +1,8 @@
 """What the commands need of a fine-tuning task. A task is a subclass, in a file named after it."""
 
+import hashlib
 import logging
+import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,16 +15,21 @@ import tensorflow as tf
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning
 from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.examples import Columns
+from xlnet_ernie.data.repeats import normalised
+from xlnet_ernie.distribution.resuming import Checkpoints
 from xlnet_ernie.models.backbone import Backbone
 from xlnet_ernie.models.weights import Weights, build_backbone, get_weights, set_weights
 from xlnet_ernie.models.xlnet import XLNet
 from xlnet_ernie.progress import Progress
+from xlnet_ernie.tasks.finetuning.divergence import StopIfDiverged
 from xlnet_ernie.tasks.finetuning.encoder import Row, TextEncoder
 from xlnet_ernie.tasks.finetuning.fitting import FittedModel
+from xlnet_ernie.text.coverage import MAX_UNKNOWN, check_unknown_share
 
 log = logging.getLogger(__name__)
 
 ROWS_PER_CALL = 256
+TEXTS_SAMPLED, CHARACTERS_SAMPLED = 2_000, 1_000  # to count unknown tokens in
 Outputs = Mapping[str, np.ndarray]  # of the default signature, with a row for each row asked about
 
 
@@ -31,6 +38,7 @@ class Mistake(NamedTuple):
     expected: str
     predicted: str
     badness: float  # comparable within one review: higher is worse
+    rows: tuple[int, ...] = ()  # their numbers in the file, which `review` fills in
 
 
 class Review(NamedTuple):
@@ -44,8 +52,9 @@ class Review(NamedTuple):
 class TaskModel(TextEncoder, FittedModel):
     """A backbone with a head, and all that belongs to its task: reading, training data, metrics, outputs."""
 
-    main_metric: ClassVar[str]  # the key of `score` that picks the best epoch: higher is better
+    main_metric: ClassVar[str]  # the key of `score` that is shown first: higher is better
     head: keras.Layer
+    max_unknown = MAX_UNKNOWN  # the share of a labelled dataset's tokens that may be unknown
 
     def __init__(self, backbone: Backbone, *args: Any, **kwargs: Any) -> None:
         super().__init__(backbone, *args, **kwargs)
@@ -63,6 +72,18 @@ class TaskModel(TextEncoder, FittedModel):
         """Write a model folder. Of several workers, only the chief does."""
         if self.is_chief:
             super().save_pretrained(folder, overwrite=overwrite)
+
+    def fit(
+        self, x: Any = None, *args: Any, checkpoints: Checkpoints | None = None, **kwargs: Any
+    ) -> keras.callbacks.History:
+        """As Keras's. `checkpoints` makes it resume. A run that diverges ends in a `UserError`."""
+        callbacks = kwargs.get("callbacks") or []
+        listed = tf.nest.flatten(callbacks)
+        going_back = any(getattr(each, "restore_best_weights", False) for each in listed)
+        if not going_back and not isinstance(callbacks, keras.callbacks.CallbackList) and len(args) < 5:
+            guessing_loss = max(math.log(len(getattr(self, "labels", ())) or 1), 1)
+            kwargs["callbacks"] = [*listed, StopIfDiverged(guessing_loss)]
+        return super().fit(x, *args, checkpoints=checkpoints, **kwargs)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         """As Keras's. What `dataset` made is answered in the order of its rows, even if it shuffles them."""
@@ -112,17 +133,60 @@ class TaskModel(TextEncoder, FittedModel):
     def mistakes_of(self, rows: Sequence[Row], outputs: Outputs) -> list[Mistake]:
         raise NotImplementedError
 
-    def review(self, rows: Sequence[Row]) -> Review:
-        """Metrics and errors, from the outputs that an export would serve."""
+    def scored_together(self, rows: Sequence[Row]) -> list[list[int]]:
+        """The places of the rows that make up each answer: one each, unless the task compares rows."""
+        return [[place] for place in range(len(rows))]
+
+    def text_of(self, row: Row) -> tuple[str, ...]:
+        """What a row has in common with its repeats: its normalised texts, in any order."""
+        inputs = [row[name] for name in self.signatures()["serving_default"].inputs]
+        return tuple(sorted(map(normalised, tf.nest.flatten(inputs))))
+
+    def checksum_of(self, rows: Sequence[Row]) -> str:
+        """Tells whether a file still has the same texts in the same rows."""
+        names, digest = ("row", *self.signatures()["serving_default"].inputs), hashlib.sha256()
+        for row in rows:
+            digest.update(ascii([row.get(name) for name in names]).encode())
+        return digest.hexdigest()[:16]
+
+    def review(self, rows: Sequence[Row], seen: set[int] | None = None) -> Review:
+        """Metrics and errors, from the outputs that an export would serve.
+
+        `seen` are the places of rows that were also trained on. The metrics then count those, and are given
+        again without them, as `unseen_NAME`.
+        """
         parts = list(answer_rows(self, rows, "Scoring"))
         outputs = {name: _joined([part[name] for part in parts]) for name in parts[0]}
-        counts = {"rows": len(rows), "truncated": int(np.sum(outputs.get("truncated", 0)))}
-        mistakes = sorted(self.mistakes_of(rows, outputs), key=lambda mistake: -mistake.badness)
-        return Review(self.metrics_of(rows, outputs) | counts, self.confusion_of(rows, outputs), mistakes)
+
+        def only(places: list[int]) -> tuple[list[Row], Outputs]:
+            return [rows[at] for at in places], {name: values[places] for name, values in outputs.items()}
+
+        answers = self.scored_together(rows)
+        metrics = self.metrics_of(rows, outputs)
+        metrics |= {"rows": len(rows), "truncated": int(np.sum(outputs.get("truncated", 0)))}
+        if seen is not None:
+            metrics["seen_rows"] = len(seen)
+        if seen and (unseen := [at for places in answers if seen.isdisjoint(places) for at in places]):
+            without = self.metrics_of(*only(unseen)) | {"rows": len(unseen)}
+            metrics |= {f"unseen_{name}": value for name, value in without.items()}
+        mistakes = [
+            mistake._replace(rows=tuple(rows[at].get("row", at + 1) for at in places))
+            for places in answers
+            for mistake in self.mistakes_of(*only(places))
+        ]
+        return Review(metrics, self.confusion_of(rows, outputs), sorted(mistakes, key=lambda x: -x.badness))
 
     def score(self, rows: Sequence[Row]) -> dict[str, float]:
         """The task's metrics, with the number of `rows` and of those `truncated`."""
         return self.review(rows).metrics
+
+    def _check_vocabulary(self, inputs: Sequence[tf.Tensor]) -> None:
+        """Refuse to learn from string tensors that the tokenizer mostly cannot spell."""
+        texts = tf.concat([tf.reshape(x[:: -(-len(x) // TEXTS_SAMPLED)], [-1]) for x in inputs], 0)
+        ids = self.tokenizer.tokenize(
+            tf.strings.substr(texts, 0, CHARACTERS_SAMPLED, unit="UTF8_CHAR")
+        ).values
+        check_unknown_share(int(np.sum(ids == self.tokenizer.special.unk)), len(ids), self.max_unknown)
 
     @classmethod
     def _earlier(cls, checkpoint: Checkpoint) -> FineTuning | None:
@@ -143,7 +207,7 @@ class TaskModel(TextEncoder, FittedModel):
         if earlier and (head := made._kept_head(earlier, checkpoint.heads[cls.task])) is not None:
             set_weights(made.head, head)
         elif replaced := checkpoint.fine_tuning:
-            why = "its labels differ" if earlier else f"the task is now {cls.task}"
+            why = "none of its labels is asked for" if earlier else f"the task is now {cls.task}"
             log.info("The model's %s head is replaced by a new one, since %s.", replaced.task, why)
         return made
 
