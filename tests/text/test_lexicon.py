@@ -21,7 +21,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
     path = tmp_path / "terms.txt"
     path.write_bytes("heart attack\tPhrase \r\n\r\n 阿司匹林肠溶片\t\r\nAspirin\tentity".encode(encoding))
     expected = [("aspirin", "entity"), ("heart attack", "phrase"), ("阿司匹林肠溶片", "entity")]
-    assert found(Lexicon.read(path), "aspirin 阿司匹林肠溶片 heart attack") == expected
+    named = encoding if encoding == "gb18030" else None  # seven characters are too few to detect it
+    assert found(Lexicon.read(path, named), "aspirin 阿司匹林肠溶片 heart attack") == expected
 
 
 @pytest.mark.parametrize(

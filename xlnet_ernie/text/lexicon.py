@@ -37,10 +37,10 @@ class Lexicon:
         self._matcher = AhoCorasick(list(folded), store_patterns=False)
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, encoding: str | None = None) -> Self:
         """One entry a line, then optionally a tab or a comma and `entity` (the default) or `phrase`."""
         entries: dict[str, SpanKind] = {}
-        with open_text(path) as file:
+        with open_text(path, encoding=encoding) as file:
             for number, line in enumerate(file.lines(), 1):
                 if len(line.strip()) > LONGEST_LINE:
                     problem = f"is longer than {LONGEST_LINE} characters. A lexicon has one entry a line."

@@ -18,6 +18,7 @@ from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.data.examples import Columns, read_examples
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.layers.basic import Tensor, serializable
+from xlnet_ernie.layers.training_state import training_state, with_training_state
 from xlnet_ernie.models.backbone import Backbone
 from xlnet_ernie.models.weights import build_backbone, get_weights
 from xlnet_ernie.tasks.finetuning.documents import DocumentReader
@@ -144,14 +145,15 @@ class TextEncoder(keras.Model):
             "max_length": self.max_length,
             "max_windows": self.max_windows,
             "name": self.name,
+            "training_state": training_state(self),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         backbone = keras.saving.deserialize_keras_object(config["backbone"])
-        return cls(
-            **{**config, "backbone": backbone, "tokenizer": tokenizer_from_config(config["tokenizer"])}
-        )
+        settings = {**config, "backbone": backbone, "tokenizer": tokenizer_from_config(config["tokenizer"])}
+        state = settings.pop("training_state", None)
+        return with_training_state(cls(**settings), state)
 
     def _mean(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
         return summarize(self.backbone, inputs, "mean", self.mem_len, training)
