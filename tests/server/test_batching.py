@@ -133,17 +133,6 @@ def test_expired_and_cancelled_calls_never_run_and_give_back_their_places(model)
         queue.submit(model, "serving_default", texts("late"))
 
 
-def test_the_queue_is_also_bounded_in_bytes(model):
-    queue = busy(model, request_bytes=100)
-    for _ in range(7):
-        queue.submit(model, "serving_default", texts("a" * 100))
-    with pytest.raises(Refusal, match="full"):
-        queue.submit(model, "serving_default", texts("a" * 100))
-    small = queue.submit(model, "serving_default", texts("a"))
-    finish(queue, model)
-    assert small.result()["score"].tolist() == [2]
-
-
 def test_an_idle_queue_keeps_no_model_alive(toys):
     queue, model = WorkQueue(Limits()), Model(toys / "1", 1)
     queue.submit(model, "serving_default", texts("a")).result()
@@ -155,7 +144,7 @@ def test_an_idle_queue_keeps_no_model_alive(toys):
 
 def test_length_is_that_of_the_longest_row_over_all_inputs():
     inputs = texts("a" * 8, "b" * 40) | {"choices": np.array([[b"c" * 6, b"d" * 6], [b"", b""]], object)}
-    assert size_of(inputs, "m")[1:] == (2, 13)
+    assert size_of(inputs, "m")[1:] == (2, 20)  # the text is read with each of the two choices
     assert size_of({"ids": np.zeros((3, 7))}, "m")[1:] == (3, 7)
     assert size_of(texts("a") | {"k": np.array(1)}, "m") is None
     assert size_of(texts("a") | {"k": np.zeros(2)}, "m") is None

@@ -3,7 +3,7 @@ import json
 import math
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 from http.client import HTTPConnection
 from types import SimpleNamespace
 
@@ -38,6 +38,13 @@ def test_column_form(server, columns):
     assert reply == (200, {"outputs": {"label": ["a", "好"], "score": [2.0, 6.0]}})
 
 
+@pytest.mark.parametrize("code", ["QUI=", "QUI", "QU\r\nI=\n"])
+@pytest.mark.parametrize("spaces", [0, 100_000])
+def test_base64_needs_no_padding_and_may_have_line_breaks(server, code, spaces):
+    body = json.dumps({"instances": [{"b64": code}]}).encode() + b" " * spaces
+    assert call(server, PREDICT, body)[1]["predictions"][0]["label"] == "ab"
+
+
 def test_a_lone_output_loses_its_name_and_floats_are_short(server):
     assert call(server, PREDICT, {"signature_name": "parse", "inputs": ["0.1"]})[1] == {"outputs": [0.1]}
     reply = call(server, PREDICT, {"signature_name": "parse", "instances": ["inf"]})
@@ -63,6 +70,8 @@ def test_several_inputs_and_binary_outputs(server):
         ({"instances": ["a", ["b"]]}, "strings"),
         ({"instances": ["\ud800"]}, "Unicode"),
         ({"instances": [{"b64": "!"}]}, "base64"),
+        ({"instances": [{"b64": "QUJDR"}]}, "base64"),
+        ({"instances": [{"b64": 1}]}, "base64"),
         ({"instances": [{"text": "a", "extra": "b"}]}, "instance 1"),
         ({"instances": ["a"] * 1025}, "rows"),
         ({"instances": ["a" * 100_001]}, "characters"),
@@ -132,16 +141,6 @@ def begin(server, body, sent):
     connection.sendall(body[:sent])
     call(server, "/health/live")  # "100 Continue" leaves just before the handler starts, on the same loop.
     return connection
-
-
-def test_bodies_that_are_still_arriving_are_bounded_in_bytes(toys):
-    body = json.dumps({"inputs": ["a" * 984]}).encode()
-    with Server(toys, rest_port=0, limits=Limits(request_bytes=len(body))) as server:
-        with ExitStack() as stalled:
-            for _ in range(8):
-                stalled.enter_context(begin(server, body, -1))
-            wait_until(lambda: call(server, PREDICT, body)[0] == 503)
-        wait_until(lambda: call(server, PREDICT, body)[0] == 200)
 
 
 def test_stopping_waits_for_a_body_that_is_still_arriving_and_health_says_so(toys):

@@ -39,6 +39,18 @@ class Toy(tf.Module):
     def parse(self, text):
         return {"number": tf.strings.to_number(text)}
 
+    @tf.function(input_signature=[TEXTS])
+    def split(self, text):
+        words = tf.strings.split(text)
+        return {"words": words.to_tensor(), "lengths": tf.strings.length(words).to_tensor()}
+
+    @tf.function(input_signature=[TEXTS])
+    def spin(self, text):
+        """Never ends on a text that starts with !."""
+        endless = tf.reduce_any(tf.strings.substr(text, 0, 1) == "!")
+        [turns] = tf.while_loop(lambda turns: endless & (turns >= 0), lambda turns: [(turns + 1) % 9], [0])
+        return {"turns": tf.fill(tf.shape(text), turns)}
+
     @tf.function(input_signature=[tf.TensorSpec([None, None], tf.int32)])
     def count(self, ids):
         return {"total": tf.reduce_sum(ids, 1), "calls": self.calls.assign_add(1)}
@@ -46,7 +58,7 @@ class Toy(tf.Module):
 
 def save_toy(folder, weight):
     toy = Toy(weight)
-    names = ("serving_default", "choose", "parse", "count")
+    names = ("serving_default", "choose", "parse", "split", "spin", "count")
     tf.saved_model.save(toy, str(folder), {name: getattr(toy, name) for name in names})
 
 

@@ -26,6 +26,7 @@ _TYPES: dict[int, tuple[str, str]] = {
 }
 _NUMBERS = {name: number for number, (name, _) in _TYPES.items()}
 MAX_RANK = 32
+_CHUNK = 2**16  # values that are Python objects at one time
 
 
 class TensorSpec(NamedTuple):
@@ -70,7 +71,14 @@ def write_tensor(tensor: Any, array: np.ndarray, as_content: bool = False) -> No
         return
     if array.dtype == np.float16:
         values = values.view(np.uint16)
-    getattr(tensor, _TYPES[tensor.dtype][1]).extend(values.tolist())
+    for start in range(0, len(values), _CHUNK):
+        getattr(tensor, _TYPES[tensor.dtype][1]).extend(values[start : start + _CHUNK].tolist())
+
+
+def declared_bytes(tensor: Any) -> int:
+    """The size of the array that `read_tensor` would make, without its strings."""
+    itemsize = np.dtype(_TYPES[tensor.dtype][0]).itemsize if tensor.dtype in _TYPES else 0
+    return int(math.prod(max(dim.size, 0) for dim in tensor.tensor_shape.dim[:MAX_RANK]) * itemsize)
 
 
 def read_tensor(tensor: Any, max_bytes: int = 2**31) -> np.ndarray:
@@ -88,17 +96,16 @@ def read_tensor(tensor: Any, max_bytes: int = 2**31) -> np.ndarray:
     given = getattr(tensor, field)
     if len(given) > count:
         raise UserError(f"{len(given):,} values do not fit shape {shape}")
-    if name == "object":
-        values = np.array(list(given) or [b""], dtype)
-        if len(values[-1]) * (count - len(values)) > max_bytes:
-            raise UserError(f"shape {shape} needs more than the limit of {max_bytes:,} bytes")
-    elif name == "float16":
-        values = np.array(list(given) or [0]).astype(np.uint16).view(dtype)
-    else:
-        values = np.array(list(given) or [0], np.int32 if field == "int_val" else dtype).astype(dtype)
+    if name == "object" and given and len(given[-1]) * (count - len(given)) > max_bytes:
+        raise UserError(f"shape {shape} needs more than the limit of {max_bytes:,} bytes")
+    values = np.empty(count, np.uint16 if name == "float16" else dtype)
+    sent_as = np.int32 if field in ("int_val", "half_val") else dtype
+    for start in range(0, len(given), _CHUNK):
+        chunk = given[start : start + _CHUNK]
+        values[start : start + len(chunk)] = np.array(chunk, sent_as)
     # TensorFlow lets a sender leave out repeats of the last value.
-    repeats = np.repeat(values[-1:], max(count - len(values), 0))
-    return np.concatenate([values[:count], repeats]).reshape(shape)
+    values[len(given) :].fill(values[len(given) - 1] if given else b"" if name == "object" else 0)
+    return (values.view(dtype) if name == "float16" else values).reshape(shape)
 
 
 def decode_strings(array: np.ndarray) -> np.ndarray:

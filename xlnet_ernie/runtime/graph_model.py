@@ -49,8 +49,9 @@ class GraphModel:
         inputs: Mapping[str, ArrayLike],
         outputs: Sequence[str] = (),
         timeout: float | None = None,
+        beside: tuple[Sequence[Any], Mapping[Any, Any]] = ((), {}),
     ) -> Outputs:
-        """`outputs` are all of the signature's, unless they are named."""
+        """`outputs` are all of the signature's, unless they are named. `beside` is more to run and feed."""
         signature = self.signature_defs[name]
         feeds = {
             signature.inputs[key].name: values if isinstance(values, np.ndarray) else np.array(values, object)
@@ -58,7 +59,7 @@ class GraphModel:
         }
         fetches = {key: signature.outputs[key].name for key in outputs or signature.outputs}
         options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(timeout * 1000)) if timeout else None
-        return dict(self.session.run(fetches, feeds, options=options))
+        return dict(self.session.run((fetches, beside[0]), {**feeds, **beside[1]}, options=options)[0])
 
 
 def read_meta_graph(folder: Path) -> Any:

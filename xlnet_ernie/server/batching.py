@@ -14,7 +14,7 @@ BYTES_PER_TOKEN = 4  # The server has no tokenizer. An English piece is about 4 
 
 @dataclass(frozen=True, kw_only=True)
 class Batching:
-    """Limits on a merged batch. A request that is larger by itself runs alone.
+    """Limits on a merged batch. A request that is larger by itself runs in slices of this size.
 
     With `enabled` unset, only our own exports are batched: another model's rows may depend on each other.
     """
@@ -44,13 +44,30 @@ def size_of(inputs: Arrays, owner: Hashable) -> Size | None:
         return None
     [rows] = counts
     shapes = tuple(sorted((name, array.shape[1:]) for name, array in inputs.items()))
-    return Size((owner, shapes), rows, max(sum(map(_longest_row, inputs.values())), 1))
+    return Size((owner, shapes), rows, max(row_lengths(inputs)))
 
 
-def _longest_row(array: np.ndarray) -> int:
-    if array.dtype.kind != "O":
-        return array.size // len(array)
-    return -(-max(sum(map(len, row)) for row in array.reshape(len(array), -1)) // BYTES_PER_TOKEN)
+def row_lengths(inputs: Arrays) -> list[int]:
+    """About how many tokens each row has. A lone text counts once for each text of a list beside it."""
+    lists = [array.size // len(array) for array in inputs.values() if array.dtype.kind == "O"]
+    columns = []
+    for array in inputs.values():
+        if array.dtype.kind != "O":
+            columns.append([array.size // len(array)] * len(array))
+        elif array.ndim == 1:
+            columns.append([_tokens(text) * max(lists) for text in array.tolist()])
+        else:
+            columns.append([sum(map(_tokens, row)) for row in array.reshape(len(array), -1).tolist()])
+    return [max(sum(row), 1) for row in zip(*columns, strict=True)]
+
+
+def work_of(inputs: Arrays) -> int:
+    """About how many tokens there are, in inputs of any shapes."""
+    return sum(sum(map(_tokens, x.flat)) if x.dtype.kind == "O" else x.size for x in inputs.values())
+
+
+def _tokens(text: bytes) -> int:
+    return -(-len(text) // BYTES_PER_TOKEN)
 
 
 def choose(sizes: Sequence[Size | None], batching: Batching) -> list[int]:

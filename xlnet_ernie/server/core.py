@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,9 +17,10 @@ from xlnet_ernie.server.metrics import Metrics
 from xlnet_ernie.server.model import Model
 from xlnet_ernie.server.model_config import read_config
 from xlnet_ernie.server.options import Options
+from xlnet_ernie.server.room import Room
 from xlnet_ernie.server.status import Refusal, as_refusal, invalid
 from xlnet_ernie.server.versions import Versions
-from xlnet_ernie.server.work import WorkQueue
+from xlnet_ernie.server.work import Answer, WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ class Core:
     ) -> None:
         self.catalog, self.metrics, self.limits, self.options = catalog, metrics, limits, options
         self.stopping = False
+        self.room = Room(limits)
         self.queue = WorkQueue(limits, batching, metrics.batch)
         metrics.depth.set_function(lambda: self.queue.depth)
         metrics.served = lambda: [(name, n) for name, each in catalog.models.items() for n in each.loaded]
@@ -56,7 +57,6 @@ class Core:
     @contextmanager
     def counted(self, spec: Any, entrypoint: str) -> Iterator[None]:
         """Record a predict request's outcome. Names that are not served share the empty one."""
-        name = spec.name if spec.name in self.catalog.models else ""
         started, code = time.monotonic(), StatusCode.CANCELLED
         try:
             yield
@@ -68,6 +68,7 @@ class Core:
                 raise
             raise refusal from None
         finally:
+            name = spec.name if spec.name in self.catalog.models else ""
             self.metrics.request(name, entrypoint, code, time.monotonic() - started)
 
     def predict(
@@ -77,11 +78,13 @@ class Core:
         inputs: Arrays,
         outputs: Sequence[str] = (),
         timeout: float | None = None,
-    ) -> Future[Arrays]:
-        """Check a call and queue it. Cancelling the future withdraws it."""
+    ) -> Answer:
+        """Check a call and queue it. Cancelling the answer withdraws it."""
         model.check(signature, inputs, outputs)
         for name, array in inputs.items():
             self.limits.check(name, array)
+            if model.is_ours and array.ndim == 2:
+                self.limits.check_lists(name, array)
         return self.queue.submit(model, signature, inputs, outputs, timeout)
 
     def metadata(self, spec: Any) -> tuple[int, Any]:

@@ -1,12 +1,14 @@
 """PredictionService, ModelService, health and reflection on grpcio."""
 
 import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import wraps
-from typing import Any
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial, wraps
+from typing import Any, TypeVar
 
 import grpc
+from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from tensorflow_serving.apis import (
@@ -17,19 +19,26 @@ from tensorflow_serving.apis import (
 )
 from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataResponse
 from tensorflow_serving.apis.model_management_pb2 import ReloadConfigResponse
-from tensorflow_serving.apis.predict_pb2 import PredictResponse
+from tensorflow_serving.apis.model_pb2 import ModelSpec
+from tensorflow_serving.apis.predict_pb2 import PredictRequest, PredictResponse
 
 from xlnet_ernie.client.protocol import SERVED_MODEL_KEY
 from xlnet_ernie.client.tensors import write_tensor
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.server.addresses import address
+from xlnet_ernie.server.arrivals import Arrivals
+from xlnet_ernie.server.batching import Arrays
 from xlnet_ernie.server.core import Core
 from xlnet_ernie.server.health import GrpcHealth
-from xlnet_ernie.server.inputs import read_inputs
+from xlnet_ernie.server.inputs import claimed_bytes, read_inputs
+from xlnet_ernie.server.limits import Limits
 from xlnet_ernie.server.model import signature_name
+from xlnet_ernie.server.room import LEAST_ROOM_BYTES, REPLY_BYTES_PER_VALUE, SMALL_BYTES, Claim
 from xlnet_ernie.server.shedding import Shedder
-from xlnet_ernie.server.status import as_refusal, invalid, unimplemented
+from xlnet_ernie.server.status import Refusal, as_refusal, invalid, unimplemented
 from xlnet_ernie.server.tls import Tls
+from xlnet_ernie.server.wire import check_counts
+from xlnet_ernie.server.work import Answer
 
 # Reflection finds a service only once its descriptor is imported, which the stubs do not do.
 SERVICES = (
@@ -41,6 +50,7 @@ SPARE_THREADS = 32
 # grpcio reports "no deadline" as a huge number of seconds.
 NO_DEADLINE = 1e8
 
+T = TypeVar("T")
 Method = Callable[[Any, Any, Any], Any]
 
 
@@ -61,6 +71,15 @@ def _with_status(method: Method) -> Method:
     return answer
 
 
+def _parsed(message: bytes, limits: Limits) -> Any:
+    try:
+        if len(message) > SMALL_BYTES:
+            check_counts(message, PredictRequest.DESCRIPTOR, limits)
+        return PredictRequest.FromString(message)
+    except DecodeError:
+        raise Refusal(grpc.StatusCode.INTERNAL, "the message is not a PredictRequest") from None
+
+
 class Services(
     prediction_service_pb2_grpc.PredictionServiceServicer, model_service_pb2_grpc.ModelServiceServicer
 ):
@@ -68,24 +87,51 @@ class Services(
         self.core = core
 
     @_with_status
-    def Predict(self, request: Any, context: Any) -> Any:
-        with self.core.counted(request.model_spec, "GRPC"):
-            return self._predict(request, context)
+    def Predict(self, received: list[bytes], context: Any) -> bytes:
+        """Takes and gives bytes, so that a large request is held once: as its message, then as arrays."""
+        spec, claim, room = ModelSpec(), Claim(context.cancel), self.core.room
+        with self.core.counted(spec, "GRPC"):
+            if not context.add_callback(partial(room.release, claim)):
+                raise CancelledError
+            room.hold(claim, size := len(received[0]))
+            if size <= SMALL_BYTES:
+                size = claimed_bytes(_parsed(received[0], self.core.limits), self.core.limits)
+            answer = self._do(size, context, partial(self._queue, received, spec, claim, context))
+            if not context.add_callback(answer.cancel):
+                answer.cancel()
+            outputs = answer.result()
+            room.hold(claim, size := REPLY_BYTES_PER_VALUE * sum(array.size for array in outputs.values()))
+            written = self._do(size, context, partial(self._write, spec, outputs))
+            claim.waits_from = time.monotonic()
+            return written
 
-    def _predict(self, request: Any, context: Any) -> Any:
-        model, signature = self.core.model(request.model_spec), signature_name(request.model_spec)
-        inputs = read_inputs(request, model, signature, self.core.limits)
-        timeout = context.time_remaining()
-        future = self.core.predict(
-            model, signature, inputs, list(request.output_filter), timeout if timeout < NO_DEADLINE else None
-        )
+    def _do(self, size: int, context: Any, work: Callable[[], T]) -> T:
+        if size <= SMALL_BYTES:
+            return work()
+        future = self.core.room.thread_for(size).submit(work)
         if not context.add_callback(future.cancel):
             future.cancel()
-        reply = PredictResponse(model_spec={"name": request.model_spec.name, "signature_name": signature})
-        reply.model_spec.version.value = model.version
-        for name, array in future.result().items():
+        return future.result()
+
+    def _queue(self, received: list[bytes], spec: Any, claim: Claim, context: Any) -> Answer:
+        """Fills in `spec`, for the reply."""
+        core, size = self.core, len(received[0])
+        request = _parsed(received.pop(), core.limits)
+        spec.name = request.model_spec.name
+        model, signature = core.model(request.model_spec), signature_name(request.model_spec)
+        spec.signature_name, spec.version.value = signature, model.version
+        core.room.hold(claim, max(size, min(claimed_bytes(request, core.limits), core.limits.request_bytes)))
+        inputs = read_inputs(request, model, signature, core.limits)
+        timeout = context.time_remaining()
+        return core.predict(
+            model, signature, inputs, list(request.output_filter), timeout if timeout < NO_DEADLINE else None
+        )
+
+    def _write(self, spec: Any, outputs: Arrays) -> bytes:
+        reply = PredictResponse(model_spec=spec)
+        for name, array in outputs.items():
             write_tensor(reply.outputs[name], array, self.core.options.tensor_content)
-        return reply
+        return bytes(reply.SerializeToString())
 
     @_with_status
     def GetModelMetadata(self, request: Any, context: Any) -> Any:
@@ -124,16 +170,18 @@ class GrpcApi:
 
     def __init__(self, core: Core, host: str, port: int, tls: Tls | None) -> None:
         limits, unix_socket = core.limits, core.options.grpc_socket
-        self._threads = ThreadPoolExecutor(limits.workers + limits.waiting + SPARE_THREADS, "grpc")
+        threads, services = limits.workers + limits.waiting + SPARE_THREADS, Services(core)
+        self._threads = ThreadPoolExecutor(threads, "grpc")
+        self._arrivals = Arrivals(LEAST_ROOM_BYTES, threads - SPARE_THREADS // 2)
         options = {
             "grpc.so_reuseport": 0,  # With it, two servers would silently share one port.
             "grpc.max_receive_message_length": limits.request_bytes,
             **core.options.grpc_arguments,
         }
-        self._server = grpc.server(self._threads, interceptors=[Shedder(core)], options=list(options.items()))
+        shedder = Shedder(core, self._arrivals, services.Predict)
+        self._server = grpc.server(self._threads, interceptors=[shedder], options=list(options.items()))
         self._health = GrpcHealth(core, SERVICES)
         core.catalog.on_change = self._health.update
-        services = Services(core)
         prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(services, self._server)
         model_service_pb2_grpc.add_ModelServiceServicer_to_server(services, self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health.servicer, self._server)
@@ -143,12 +191,14 @@ class GrpcApi:
         if unix_socket:
             self._listen(f"unix:{unix_socket}", tls)
         self._server.start()
+        self._arrivals.start()
 
     def announce_stop(self) -> None:
         self._health.servicer.enter_graceful_shutdown()
 
     def stop(self, grace: float) -> threading.Event:
         """Refuse new calls, and cut open ones after `grace` seconds. The event is set when none is left."""
+        self._arrivals.close()
         stopped: threading.Event = self._server.stop(grace)
         return stopped
 

@@ -1,9 +1,7 @@
 """Loading and warming versions, and giving back the memory of those that are no longer used."""
 
-import ctypes
 import gc
 import logging
-import sys
 import time
 import weakref
 from collections.abc import Collection
@@ -16,6 +14,7 @@ from xlnet_ernie.server.folders import Stamp, has_saved_model, stamp
 from xlnet_ernie.server.metrics import Metrics
 from xlnet_ernie.server.model import Model, runtime_refusal
 from xlnet_ernie.server.options import Options
+from xlnet_ernie.server.room import return_free_memory
 from xlnet_ernie.server.status import Refusal
 from xlnet_ernie.server.warmup import warm_up
 
@@ -61,11 +60,5 @@ class Loader:
         alive = [model for model in self._made if model() is not None]
         if len(alive) < len(self._made):
             gc.collect()  # A graph is let go only once its model has gone, and is full of cycles itself.
-        _return_free_memory()
+        return_free_memory()
         self._made, self._has_litter = alive, False
-
-
-def _return_free_memory() -> None:
-    """glibc keeps what is freed for later use, so the process would stay at the size of two versions."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)

@@ -1,6 +1,8 @@
 """One loaded version of a SavedModel, and the calls that fit its signatures."""
 
 from collections.abc import Collection, Sequence
+from concurrent.futures import Future
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from xlnet_ernie.client.protocol import DEFAULT_SIGNATURE
 from xlnet_ernie.client.tensors import Signature, TensorSpec, read_signatures
 from xlnet_ernie.runtime.faster_form import read_faster_form
 from xlnet_ernie.runtime.graph_model import GraphModel
+from xlnet_ernie.runtime.stopping import Stopper
 from xlnet_ernie.server.batching import Arrays as Arrays
 from xlnet_ernie.server.options import Options
 from xlnet_ernie.server.status import Refusal, invalid
@@ -36,6 +39,8 @@ class Model:
         self._signatures = read_signatures(self.signature_defs)
         if not self._signatures:
             raise Refusal(StatusCode.FAILED_PRECONDITION, "the SavedModel has no signature")
+        callable_defs = {name: self.signature_defs[name] for name in self._signatures}
+        self._stopper = Stopper(self._graph.session, callable_defs)
 
     def signature(self, name: str) -> Signature:
         if name not in self._signatures:
@@ -70,14 +75,20 @@ class Model:
             raise invalid("output_filter names an output twice")
 
     def run(
-        self, signature: str, inputs: Arrays, outputs: Sequence[str] = (), timeout: float | None = None
+        self,
+        signature: str,
+        inputs: Arrays,
+        outputs: Sequence[str] = (),
+        timeout: float | None = None,
+        answer: Future[Arrays] | None = None,
     ) -> Arrays:
-        """Run a call that `check` has passed."""
+        """Run a call that `check` has passed. Cancelling `answer` stops it, at the next turn of a loop."""
         specs = self.signature(signature).outputs
         # Always every output: each other subset would be a new graph to optimise, and a cold one.
         fetched = [name for name in specs if specs[name].dtype is not None]
         try:
-            results = self._graph.run(signature, inputs, fetched, timeout)
+            with self._stopper.watching(signature, answer) if answer else nullcontext(((), {})) as beside:
+                results = self._graph.run(signature, inputs, fetched, timeout, beside)
         except tf.errors.OpError as error:
             raise runtime_refusal(error) from None
         return {name: np.asarray(results[name], specs[name].dtype) for name in outputs or specs}

@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import math
 import re
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import AsyncExitStack
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -19,9 +20,11 @@ from xlnet_ernie.server.batching import Arrays
 from xlnet_ernie.server.core import Core
 from xlnet_ernie.server.health import HEALTH_PATHS, answer_health
 from xlnet_ernie.server.metrics import CONTENT_TYPE
-from xlnet_ernie.server.rest_json import read_call, write_reply
-from xlnet_ernie.server.status import Refusal, as_refusal, invalid, unimplemented
-from xlnet_ernie.server.work import FULL, LARGEST_REQUESTS_HELD
+from xlnet_ernie.server.model import Model
+from xlnet_ernie.server.rest_json import NOT_AS_ENCODED, Call, inflate, read_call, write_reply
+from xlnet_ernie.server.room import MEDIUM_BYTES, REPLY_BYTES_PER_VALUE, Claim
+from xlnet_ernie.server.status import FULL, Refusal, as_refusal, invalid, unimplemented
+from xlnet_ernie.server.work import Answer
 
 T = TypeVar("T")
 _PATH = re.compile(
@@ -51,6 +54,7 @@ _CORS = {
 # Up to these sizes, reading or writing JSON costs less than handing the work to another thread.
 SMALL_BODY_BYTES = 16 * 1024
 SMALL_REPLY_VALUES = 256
+REPLY_PIECE_BYTES = 64 * 1024
 # The timer here should fire before the queue's own, as only this one tells waiting from running.
 QUEUE_MARGIN_SECONDS = 0.1
 
@@ -67,7 +71,7 @@ class RestApi:
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._held = self._held_bytes = 0  # of predict requests that are not yet answered
+        self._held = 0  # predict requests that have arrived, and are not yet answered
 
     async def answer(self, request: web.BaseRequest) -> web.Response:
         options = self._core.options
@@ -79,14 +83,14 @@ class RestApi:
         headers = _CORS if options.cors else None
         try:
             is_preflight = options.cors and request.method == "OPTIONS" and "Origin" in request.headers
-            return web.json_response(
-                text="{}" if is_preflight else await self._route(request), headers=headers
-            )
+            reply = "{}" if is_preflight else await self._route(request)
+            body = reply.encode() if isinstance(reply, str) else reply
+            return web.Response(body=body, headers=headers, content_type="application/json", charset="utf-8")
         except Exception as error:
             status, message = _failure(as_refusal(error))
         return web.json_response({"error": message}, status=status, headers=headers)
 
-    async def _route(self, request: web.BaseRequest) -> str:
+    async def _route(self, request: web.BaseRequest) -> str | bytearray:
         if not request.path.startswith("/v1/"):
             raise Refusal(StatusCode.NOT_FOUND, "Nothing is here. Models are under /v1/models/NAME.")
         path = _PATH.fullmatch(request.rel_url.raw_path)
@@ -110,59 +114,106 @@ class RestApi:
             case action:
                 raise unimplemented(action[1:].capitalize())
 
-    async def _predict(self, request: web.BaseRequest, spec: Any) -> str:
+    async def _predict(self, request: web.BaseRequest, spec: Any) -> bytearray:
         core = self._core
         if core.stopping:
             raise Refusal(StatusCode.UNAVAILABLE, "the server is stopping")
-        seconds = core.options.rest_timeout_seconds or None
-        future: Future[Arrays] | None = None
+        seconds, claim = core.options.rest_timeout_seconds or None, self._claim(request)
+        answer: Answer | None = None
+        places = 0
         try:
-            async with asyncio.timeout(seconds), AsyncExitStack() as held:
-                body = await self._read(request, held)
+            async with asyncio.timeout(seconds):
+                body = await self._read(request, claim)
+                if self._held >= core.limits.workers + core.limits.waiting:
+                    raise Refusal(StatusCode.UNAVAILABLE, FULL)
+                self._held += (places := 1)
                 model = core.model(spec)
-                call = await _do(len(body) <= SMALL_BODY_BYTES, read_call, body, model, core.limits)
-                timeout = seconds and seconds + QUEUE_MARGIN_SECONDS
-                future = core.predict(model, call.signature, call.inputs, (), timeout)
-                outputs = await asyncio.wrap_future(future)
+                call = await self._parse(request, body, model, claim)
+                del body
+                timeout, by_row = seconds and seconds + QUEUE_MARGIN_SECONDS, call.by_row
+                answer = core.predict(model, call.signature, call.inputs, (), timeout)
+                del call
+                outputs = await asyncio.wrap_future(answer)
         except TimeoutError:
-            if future is not None and future.cancel():
+            if answer is not None and answer.cancel() and not answer.has_begun:
                 problem = f"the request waited in the queue for the whole timeout of {seconds:g} seconds"
                 raise Refusal(StatusCode.RESOURCE_EXHAUSTED, problem) from None
             raise Refusal(StatusCode.DEADLINE_EXCEEDED, f"no answer within {seconds:g} seconds") from None
-        is_small = sum(array.size for array in outputs.values()) <= SMALL_REPLY_VALUES
-        return await _do(is_small, write_reply, outputs, call.by_row)
+        finally:
+            self._held -= places
+        return await self._write(outputs, by_row, claim)
 
-    async def _read(self, request: web.BaseRequest, held: AsyncExitStack) -> bytes:
-        """Bodies that arrive or wait to be parsed are a queue too, so they count until `held` closes."""
-        limits, body = self._core.limits, bytearray()
-        if (request.content_length or 0) > limits.request_bytes:
-            raise _TooLarge(limits.request_bytes)
-        size = places = 0
-        held.callback(lambda: self._hold(-size, -places))
+    def _claim(self, request: web.BaseRequest) -> Claim:
+        """It lasts as long as the request's task, which ends when the reply has been sent."""
+        transport, task = request.transport, asyncio.current_task()
+        if transport is None or task is None:
+            raise invalid(NOT_AS_ENCODED)
+        claim = Claim(partial(task.get_loop().call_soon_threadsafe, transport.abort))
+        task.add_done_callback(lambda _: self._core.room.release(claim))
+        return claim
+
+    async def _read(self, request: web.BaseRequest, claim: Claim) -> bytearray:
+        most, body = self._core.limits.request_bytes, bytearray()
+        if (request.content_length or 0) > most:
+            raise _TooLarge(most)
+        claim.waits_from = time.monotonic()
         try:
             async for chunk in request.content.iter_any():
-                size += len(chunk)
-                self._hold(len(chunk), 0)
-                if size > limits.request_bytes:
-                    raise _TooLarge(limits.request_bytes)
-                if self._held_bytes > LARGEST_REQUESTS_HELD * limits.request_bytes:
-                    raise Refusal(StatusCode.UNAVAILABLE, FULL)
+                if len(body) + len(chunk) > most:
+                    raise _TooLarge(most)
+                self._core.room.hold(claim, len(body) + len(chunk))
                 body += chunk
         except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-            raise invalid("the body is cut short, or is not encoded as its headers say") from None
-        if self._held >= limits.workers + limits.waiting:
-            raise Refusal(StatusCode.UNAVAILABLE, FULL)
-        places = 1
-        self._hold(0, places)
-        return bytes(body)
+            raise invalid(NOT_AS_ENCODED) from None
+        claim.waits_from = math.inf
+        return body
 
-    def _hold(self, size: int, places: int) -> None:
-        self._held_bytes += size
-        self._held += places
+    async def _parse(self, request: web.BaseRequest, body: bytearray, model: Model, claim: Claim) -> Call:
+        """A compressed body's size is not known, so it is tried as small, as medium, and then as large."""
+        limits, encoding = self._core.limits, request.headers.get("Content-Encoding", "").lower()
+        if encoding in ("", "identity"):
+            return await self._do(len(body), read_call, body, model, limits)
+        if encoding not in ("gzip", "deflate"):
+            raise invalid("the body's Content-Encoding must be gzip or deflate")
+
+        def read(most: int) -> Call | None:
+            if (content := inflate(body, min(most, limits.request_bytes))) is None:
+                return None
+            self._core.room.hold(claim, len(content))
+            return read_call(content, model, limits)
+
+        for most in (SMALL_BODY_BYTES, MEDIUM_BYTES, limits.request_bytes):
+            if len(body) <= most and (call := await self._do(most, read, most)):
+                return call
+        raise _TooLarge(limits.request_bytes)
+
+    async def _write(self, outputs: Arrays, by_row: bool, claim: Claim) -> bytearray:
+        values, pieces = sum(array.size for array in outputs.values()), write_reply(outputs, by_row)
+        if values <= SMALL_REPLY_VALUES:
+            reply = bytearray("".join(pieces).encode())
+        else:
+            self._core.room.hold(claim, values * REPLY_BYTES_PER_VALUE)
+            reply = bytearray()
+            while some := await self._do(MEDIUM_BYTES, _some_of, pieces):
+                reply += some
+                if len(some) < REPLY_PIECE_BYTES:
+                    break
+        claim.waits_from = time.monotonic()
+        return reply
+
+    async def _do(self, size: int, work: Callable[..., T], *arguments: Any) -> T:
+        if size <= SMALL_BODY_BYTES:
+            return work(*arguments)
+        return await asyncio.wrap_future(self._core.room.thread_for(size).submit(work, *arguments))
 
 
-async def _do(is_small: bool, work: Callable[..., T], *arguments: Any) -> T:
-    return work(*arguments) if is_small else await asyncio.to_thread(work, *arguments)
+def _some_of(pieces: Iterator[str]) -> bytearray:
+    some = bytearray()
+    for piece in pieces:
+        some += piece.encode()
+        if len(some) >= REPLY_PIECE_BYTES:
+            break
+    return some
 
 
 def _failure(refusal: Refusal) -> tuple[int, str]:

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import zlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +11,15 @@ import numpy as np
 from xlnet_ernie.client.protocol import DEFAULT_SIGNATURE
 from xlnet_ernie.client.rows import plain_values, split_rows
 from xlnet_ernie.client.tensors import MAX_RANK, TensorSpec
+from xlnet_ernie.server.large_json import PIECE_VALUES, in_pieces, read_large
 from xlnet_ernie.server.limits import Limits
 from xlnet_ernie.server.model import Arrays, Model
+from xlnet_ernie.server.room import SMALL_BYTES
 from xlnet_ernie.server.status import invalid
 
 # By numpy kind. A float is no integer, even 1.0, and a boolean is no number.
 _JSON_TYPES: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}, "b": {bool}}
+NOT_AS_ENCODED = "the body is cut short, or is not encoded as its headers say"
 
 
 class Call(NamedTuple):
@@ -23,14 +28,30 @@ class Call(NamedTuple):
     by_row: bool
 
 
-def read_call(body: bytes, model: Model, limits: Limits) -> Call:
+def inflate(body: bytes | bytearray, most: int) -> bytes | None:
+    """A body in gzip or deflate, or None if it is larger than `most`."""
+    has_header = body[:2] == b"\x1f\x8b" or (body[:1] and body[0] & 0xF == zlib.DEFLATED)
+    stream = zlib.decompressobj(32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
     try:
-        request = json.loads(body)
+        content = stream.decompress(body, most + 1)
+    except zlib.error:
+        raise invalid(NOT_AS_ENCODED) from None
+    if len(content) <= most and (stream.unused_data or not stream.eof):
+        raise invalid(NOT_AS_ENCODED)
+    return content if len(content) <= most else None
+
+
+def read_call(body: bytes | bytearray, model: Model, limits: Limits) -> Call:
+    try:
+        request = json.loads(body) if len(body) <= SMALL_BYTES else read_large(body, limits)
+    except UnicodeEncodeError:
+        raise invalid("the body has invalid Unicode") from None
     except (ValueError, RecursionError) as error:
         raise invalid(f"the body is not valid JSON: {error}") from None
     if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
         raise invalid('the body must be an object with exactly one of "instances" and "inputs"')
     signature = request.get("signature_name", "")
+    signature = signature.decode() if isinstance(signature, bytes) else signature
     if not isinstance(signature, str):
         raise invalid('"signature_name" must be a string')
     signature = signature or DEFAULT_SIGNATURE
@@ -41,18 +62,28 @@ def read_call(body: bytes, model: Model, limits: Limits) -> Call:
     return Call(signature, {name: _array(name, columns[name], specs[name], limits) for name in names}, by_row)
 
 
-def write_reply(outputs: Arrays, by_row: bool) -> str:
-    """A lone output loses its name, as in the stock server."""
-    arrays = {name: _plain(name, array) for name, array in outputs.items()}
+def write_reply(outputs: Arrays, by_row: bool) -> Iterator[str]:
+    """In pieces, each a short while's work. A lone output loses its name, as in the stock server."""
+    lone = next(iter(outputs)) if len(outputs) == 1 else ""
 
     def unnamed(values: dict[str, Any]) -> Any:
-        return next(iter(values.values())) if len(values) == 1 else values
+        return values[lone] if lone else values
 
-    if by_row:
-        reply = {"predictions": [unnamed(row) for row in split_rows(arrays)]}
-    else:
-        reply = {"outputs": unnamed({name: array.tolist() for name, array in arrays.items()})}
-    return json.dumps(reply, ensure_ascii=False)
+    if sum(array.size for array in outputs.values()) <= PIECE_VALUES:
+        arrays = {name: _plain(name, array) for name, array in outputs.items()}
+        if by_row:
+            reply = {"predictions": [unnamed(row) for row in split_rows(arrays)]}
+        else:
+            reply = {"outputs": unnamed({name: array.tolist() for name, array in arrays.items()})}
+        yield json.dumps(reply, ensure_ascii=False)
+        return
+    whole = unnamed(outputs)
+    if by_row and not lone:
+        count = len(split_rows({name: np.empty(x.shape[:1], bool) for name, x in outputs.items()}))
+        whole = [{name: array[row, ...] for name, array in outputs.items()} for row in range(count)]
+    yield '{"predictions": ' if by_row else '{"outputs": '
+    yield from in_pieces(whole, _plain, lone)
+    yield "}"
 
 
 def _is_named(value: Any) -> bool:
@@ -104,10 +135,13 @@ def _array(name: str, nested: Any, spec: TensorSpec, limits: Limits) -> np.ndarr
 
 def _string(name: str, value: Any) -> bytes:
     try:
-        if isinstance(value, str):
-            return value.encode()
+        if isinstance(value, str | bytes):
+            return value.encode() if isinstance(value, str) else value
         if isinstance(value, dict) and not _is_named(value):
-            return base64.b64decode(value["b64"], validate=True)
+            # The stock server needs no padding, and passes over line breaks.
+            code = value["b64"].encode() if isinstance(value["b64"], str) else value["b64"]
+            code = bytes.translate(code, None, b" \t\r\n")
+            return base64.b64decode(code if b"=" in code else code + b"=" * (-len(code) % 4), validate=True)
     except (ValueError, TypeError):
         raise invalid(f"input {name!r} has invalid Unicode or base64") from None
     raise invalid(f"input {name!r} must hold only strings")

@@ -89,7 +89,7 @@ class Server:
             self.port, rest, running = grpc_api.port, None, ExitStack()
             if rest_socket:
                 context = self.tls.ssl_context() if self.tls else None
-                rest = HttpPort(RestApi(core).answer, rest_socket, context)
+                rest = HttpPort(RestApi(core).answer, rest_socket, context, self.options.rest_timeout_seconds)
                 self.rest_port = rest.port
             if health_socket:
                 health = HttpPort(partial(answer_health, core), health_socket)

@@ -10,6 +10,7 @@ from xlnet_ernie.errors import UserError
 
 log = logging.getLogger(__name__)
 MAX_MESSAGE_BYTES = 1024
+FULL = "the server is full. Try again shortly."
 
 
 class Refusal(Exception):
@@ -32,6 +33,10 @@ def unimplemented(method: str) -> Refusal:
 
 def as_refusal(error: Exception) -> Refusal:
     """What to tell the caller. A fault of our own is logged by type and place, without its message."""
+    cause: BaseException | None = error
+    while cause:  # Frames hold the request, and a future that holds the error closes a cycle.
+        traceback.clear_frames(cause.__traceback__)
+        cause = cause.__context__
     if isinstance(error, Refusal):
         return error
     if isinstance(error, CancelledError):

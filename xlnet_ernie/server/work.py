@@ -3,21 +3,39 @@
 import math
 import threading
 import time
+from bisect import insort
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+import numpy as np
 from grpc import StatusCode
 
-from xlnet_ernie.server.batching import Arrays, Batching, Size, choose, join, part, size_of
+from xlnet_ernie.server.batching import (
+    Arrays,
+    Batching,
+    Size,
+    choose,
+    join,
+    part,
+    row_lengths,
+    size_of,
+    work_of,
+)
 from xlnet_ernie.server.limits import Limits
 from xlnet_ernie.server.model import Model
-from xlnet_ernie.server.status import Refusal
+from xlnet_ernie.server.slices import Slices
+from xlnet_ernie.server.status import FULL, Refusal
 
 # The model, a run's rows and requests, the seconds that its oldest request waited, and the seconds it ran.
 Observer = Callable[[Model, int, int, float, float], None]
-LARGEST_REQUESTS_HELD = 8  # The queue is also full when its inputs weigh as much as so many of the largest.
-FULL = "the server is full. Try again shortly."
+SHORT_TOKENS = 256
+
+
+class Answer(Future[Arrays]):
+    """It can be cancelled until it is there, even once its call has begun."""
+
+    has_begun = False
 
 
 @dataclass(eq=False)
@@ -28,19 +46,18 @@ class _Call:
     outputs: Sequence[str]
     deadline: float
     size: Size | None  # None for a call that runs alone
-    weight: int  # bytes
+    slices: Slices | None
+    work: int  # about how many tokens are left
     arrived: float = field(default_factory=time.monotonic)
-    future: Future[Arrays] = field(default_factory=Future)
-
-    @property
-    def rows(self) -> int:
-        return max((len(array) for array in self.inputs.values() if array.ndim), default=1)
+    future: Answer = field(default_factory=Answer)
 
 
 class WorkQueue:
     """Holds up to `limits.waiting` calls beyond one for each worker, and refuses any more at once.
 
     A free worker takes the oldest call, with others that already wait. It never waits for company.
+    After a turn for a call that is not short, the next turn is for the call with the least work left.
+    A long run is one that exceeds a batch and cannot be split. Those never take the last worker.
     """
 
     def __init__(
@@ -49,7 +66,9 @@ class WorkQueue:
         self._limits, self._batching, self._observe = limits, batching or Batching(), observe
         self._changed = threading.Condition()
         self._waiting: list[_Call] = []
-        self._held = self._held_bytes = 0  # of the calls that wait or run
+        self._held = 0  # calls that wait or run
+        self._long_runs_left = max(limits.workers - 1, 1)
+        self._is_shortests_turn = False
         self._unwanted_from = math.inf  # Until then, no waiting call has expired or been cancelled.
         self._closed = False
         self._workers = [
@@ -74,30 +93,33 @@ class WorkQueue:
         inputs: Arrays,
         outputs: Sequence[str] = (),
         timeout: float | None = None,
-    ) -> Future[Arrays]:
-        """Queue a call that `model.check` has passed. One that expires or is cancelled here never runs."""
+    ) -> Answer:
+        """Queue a call that `model.check` has passed. One that expires or is cancelled runs no further."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        enabled = model.is_ours if self._batching.enabled is None else self._batching.enabled
-        size = size_of(inputs, (model, signature)) if enabled and model.is_batch_major(signature) else None
-        weight = sum(sum(map(len, x.flat)) if x.dtype.kind == "O" else x.nbytes for x in inputs.values())
-        call = _Call(model, signature, inputs, outputs, deadline, size, weight)
+        batching, slices = self._batching, None
+        merges = model.is_ours if batching.enabled is None else batching.enabled
+        has_own_rows = (merges or model.is_ours) and model.is_batch_major(signature)
+        size = size_of(inputs, (model, signature)) if has_own_rows else None
+        work = size.rows * size.length if size else work_of(inputs)
+        if size and (work > batching.tokens or size.rows > batching.max_rows):
+            slices = Slices(inputs, np.array(row_lengths(inputs)), batching)
+            size, work = None, slices.work
+        call = _Call(model, signature, inputs, outputs, deadline, size if merges else None, slices, work)
         with self._changed:
             if self._closed:
                 raise Refusal(StatusCode.UNAVAILABLE, "the server is stopping")
-            if not self.has_room(weight):
+            if not self.has_room():
                 raise Refusal(StatusCode.UNAVAILABLE, FULL)
-            self._held, self._held_bytes = self._held + 1, self._held_bytes + weight
-            self._waiting.append(call)
-            self._unwanted_from = min(self._unwanted_from, deadline)
-            self._changed.notify()
+            self._held += 1
+            self._enqueue(call)
         call.future.add_done_callback(self._note_cancelled)
         return call.future
 
-    def has_room(self, weight: int = 0) -> bool:
+    def has_room(self) -> bool:
         with self._changed:
-            if self._is_full(weight):
+            if self._is_full():
                 self._drop_unwanted()
-            return not self._is_full(weight)
+            return not self._is_full()
 
     def close(self, seconds: float | None = None) -> bool:
         """Refuse any more calls, and say whether the accepted ones have finished within `seconds`."""
@@ -109,28 +131,36 @@ class WorkQueue:
             worker.join(None if seconds is None else seconds - (time.monotonic() - started))
         return not any(worker.is_alive() for worker in self._workers)
 
-    def _is_full(self, weight: int) -> bool:
-        limits = self._limits
-        if self._held >= limits.workers + limits.waiting:
-            return True
-        return self._held > 0 and self._held_bytes + weight > LARGEST_REQUESTS_HELD * limits.request_bytes
+    def _is_full(self) -> bool:
+        return self._held >= self._limits.workers + self._limits.waiting
+
+    def _enqueue(self, call: _Call) -> None:
+        insort(self._waiting, call, key=lambda each: each.arrived)
+        self._unwanted_from = (
+            -math.inf if call.future.cancelled() else min(self._unwanted_from, call.deadline)
+        )
+        self._changed.notify()
 
     def _note_cancelled(self, future: Future[Arrays]) -> None:
         if future.cancelled():
             with self._changed:
                 self._unwanted_from = -math.inf
+                self._changed.notify()
 
     def _drop_unwanted(self) -> None:
-        now, kept = time.monotonic(), []
-        if now < self._unwanted_from:
-            return
-        for call in self._waiting:
+        if (now := time.monotonic()) >= self._unwanted_from:
+            self._waiting = self._wanted(self._waiting, now)
+            self._unwanted_from = min((call.deadline for call in self._waiting), default=math.inf)
+
+    def _wanted(self, calls: Sequence[_Call], now: float) -> list[_Call]:
+        """The others are finished."""
+        kept = []
+        for call in calls:
             if call.deadline > now and not call.future.cancelled():
                 kept.append(call)
-            elif self._start(call):
+            else:
                 self._finish(call, _expired())
-        self._waiting = kept
-        self._unwanted_from = min((call.deadline for call in kept), default=math.inf)
+        return kept
 
     def _work(self) -> None:
         while self._run_next():
@@ -140,23 +170,38 @@ class WorkQueue:
         """A method of its own, so that an idle worker holds no call, and so no retired model."""
         with self._changed:
             self._drop_unwanted()
-            if not self._waiting:
+            if not (calls := self._take()):
                 return not self._closed and self._changed.wait()
-            chosen = choose([call.size for call in self._waiting], self._batching)
-            taken = [self._waiting.pop(index) for index in sorted(chosen, reverse=True)]
-        self._run([call for call in reversed(taken) if self._start(call)])
+            is_long = self._is_long(calls[0])
+            self._long_runs_left -= is_long
+        self._run(calls)
+        if is_long:
+            with self._changed:
+                self._long_runs_left += 1
+                self._changed.notify()
         return True
+
+    def _take(self) -> list[_Call]:
+        ready = [call for call in self._waiting if self._long_runs_left or not self._is_long(call)]
+        if not ready:
+            return []
+        if self._is_shortests_turn:
+            ready.sort(key=lambda call: call.work)
+        self._is_shortests_turn = not self._is_shortests_turn and ready[0].work > SHORT_TOKENS
+        taken = [ready[index] for index in sorted(choose([call.size for call in ready], self._batching))]
+        for call in taken:
+            self._waiting.remove(call)
+        return taken
+
+    def _is_long(self, call: _Call) -> bool:
+        return (call.slices.longest if call.slices else call.work) > self._batching.tokens
 
     def _run(self, calls: Sequence[_Call]) -> None:
         """A batch that fails is halved until the call at fault stands alone."""
-        started = time.monotonic()
-        for call in calls:
-            if call.deadline <= started:
-                self._finish(call, _expired())
-        if not (calls := [call for call in calls if call.deadline > started]):
+        if not (calls := self._wanted(calls, started := time.monotonic())):
             return
         try:
-            results: Sequence[Arrays | Exception] | None = self._answers(calls, started)
+            results: Sequence[Arrays | Exception | None] | None = self._answers(calls, started)
         except Exception as error:
             results = [error] if len(calls) == 1 else None
         if results is None:
@@ -164,38 +209,66 @@ class WorkQueue:
             self._run(calls[len(calls) // 2 :])
             return
         for call, result in zip(calls, results, strict=True):
-            self._finish(call, result)
+            if result is None:
+                with self._changed:
+                    self._enqueue(call)
+            else:
+                self._finish(call, result)
 
-    def _answers(self, calls: Sequence[_Call], started: float) -> list[Arrays] | None:
-        first, alone, rows = calls[0], len(calls) == 1, [call.rows for call in calls]
+    def _answers(self, calls: Sequence[_Call], started: float) -> Sequence[Arrays | None] | None:
+        """None for a call that needs another turn."""
+        first, alone = calls[0], len(calls) == 1
+        if first.slices:
+            return [self._answer_slice(first, first.slices, started)]
         inputs = first.inputs if alone else join([call.inputs for call in calls])
-        remaining = max(call.deadline for call in calls) - started
-        outputs = first.model.run(first.signature, inputs, (), None if remaining == math.inf else remaining)
-        if self._observe:
-            waited, ran = started - first.arrived, time.monotonic() - started
-            self._observe(first.model, sum(rows), len(calls), waited, ran)
-        if (parts := [outputs] if alone else part(outputs, rows)) is None:
+        outputs = self._compute(calls, inputs, started)
+        if (parts := [outputs] if alone else part(outputs, [_rows(call.inputs) for call in calls])) is None:
             return None
-        return [
-            {name: own[name] for name in call.outputs or own} for call, own in zip(calls, parts, strict=True)
-        ]
+        replies = [_asked_for(call, own) for call, own in zip(calls, parts, strict=True)]
+        self._limits.check_reply(max(sum(array.size for array in reply.values()) for reply in replies))
+        return replies
 
-    def _start(self, call: _Call) -> bool:
-        if not (wanted := call.future.set_running_or_notify_cancel()):
-            self._release(call)
-        return wanted
+    def _answer_slice(self, call: _Call, slices: Slices, started: float) -> Arrays | None:
+        outputs = _asked_for(call, self._compute([call], slices.next_inputs(), started))
+        if not slices.add(outputs, may_pad=call.model.is_ours):  # Nothing says how another model pads.
+            call.slices, call.work = None, work_of(call.inputs)
+            return None
+        self._limits.check_reply(slices.reply_values)
+        call.work = slices.work
+        return slices.joined() if slices.is_done else None
+
+    def _compute(self, calls: Sequence[_Call], inputs: Arrays, started: float) -> Arrays:
+        first, remaining = calls[0], max(call.deadline for call in calls) - started
+        waited = 0 if first.future.has_begun else started - min(call.arrived for call in calls)
+        for call in calls:
+            call.future.has_begun = True
+        timeout = None if remaining == math.inf else remaining
+        outputs = first.model.run(
+            first.signature, inputs, (), timeout, first.future if self._is_long(first) else None
+        )
+        if self._observe:
+            self._observe(first.model, _rows(inputs), len(calls), waited, time.monotonic() - started)
+        return outputs
 
     def _finish(self, call: _Call, result: Arrays | Exception) -> None:
-        self._release(call)  # Before the reply, so that the caller's next request finds room.
+        call.inputs, call.slices = {}, None  # An error's traceback may keep the call.
+        with self._changed:
+            self._held -= 1  # Before the reply, so that the caller's next request finds room.
+        if not call.future.set_running_or_notify_cancel():
+            return
         if isinstance(result, Exception):
             call.future.set_exception(result)
         else:
             call.future.set_result(result)
 
-    def _release(self, call: _Call) -> None:
-        with self._changed:
-            self._held, self._held_bytes = self._held - 1, self._held_bytes - call.weight
+
+def _rows(inputs: Arrays) -> int:
+    return max((len(array) for array in inputs.values() if array.ndim), default=1)
+
+
+def _asked_for(call: _Call, outputs: Arrays) -> Arrays:
+    return {name: outputs[name] for name in call.outputs or outputs}
 
 
 def _expired() -> Refusal:
-    return Refusal(StatusCode.DEADLINE_EXCEEDED, "the deadline passed in the queue")
+    return Refusal(StatusCode.DEADLINE_EXCEEDED, "the deadline passed")
