@@ -11,6 +11,7 @@ from xlnet_ernie.errors import UserError
 from xlnet_ernie.models.weights import get_weights
 from xlnet_ernie.tasks.finetuning.answer_head import AnswerHead
 from xlnet_ernie.tasks.finetuning.answer_metrics import agreement
+from xlnet_ernie.tasks.finetuning.answer_rehearsal import unanswerable
 from xlnet_ernie.tasks.finetuning.answer_search import Spans, best_answers, best_spans
 from xlnet_ernie.tasks.finetuning.answer_windows import locate, read_contexts, window_targets
 
@@ -108,10 +109,21 @@ def test_windows_with_the_whole_answer_teach_it_and_others_point_at_cls(backbone
     assert "1 answers cannot be learnt whole" in caplog.text
 
 
+def test_a_question_is_never_made_unanswerable_by_a_context_that_answers_it():
+    contexts = [f"Invoice {n} comes to ${n}00." for n in range(1, 10)]
+    places = locate(contexts, [f"${n}00" for n in range(1, 10)], None)
+    made = unanswerable(["What is the total?"] * 9, contexts, places, 0)
+    assert len(made) == 3 and all(context.endswith("comes to ") for _, context in made)
+    made = unanswerable([f"What is the total of {n}?" for n in range(1, 10)], contexts, places, 0)
+    assert len(made) == 3 and all(context in contexts and q[-2] not in context for q, context in made)
+    assert not unanswerable(["What is the total?"] * 9, contexts, [None, *places[1:]], 0)
+
+
 def test_an_answer_is_where_it_is_said_to_be_or_else_where_it_first_occurs():
     assert locate(["to be or to go"] * 3, ["to", "to", ""], [9, None, None]) == [(9, 11), (0, 2), None]
     for answers, starts, message in [
         (["two"], None, "'two', is not in its context"),
+        (["o"], None, "'o', is not in its context"),
         (["to"], [1], "not at character 1"),
         ([["to"]], None, "not a string"),
         (["to"], [0, 0], "1 questions and 2 starts"),
@@ -129,6 +141,8 @@ def test_an_answer_is_where_it_is_said_to_be_or_else_where_it_first_occurs():
         ("Who?", "", [], (1, 1)),
         ("Who?", "Denver", [], (0, 0)),
         ("Who?", "", ["Denver", "."], (0, 0)),
+        ("Which grade?", "", ["A"], (0, 0)),
+        ("Which grade?", "A", ["A"], (1, 1)),
         ("Who?", "北京", ["北京大学"], (0, 0)),
         ("哪里？", "《北京大学》。", ["北京大学"], (1, 1)),
         ("哪里？", "大学在北京", ["北京大学"], (0, 4 / 9)),  # a run of two, not four characters in common

@@ -95,8 +95,15 @@ def test_an_entity_is_right_only_in_both_ends_and_its_type():
     assert entity_metrics([[]], [[]]) == {"precision": 0, "recall": 0, "f1": 0}
     pairs = [("PER", "PER"), ("PER", "(none)"), ("ORG", "PER"), ("(none)", "PER")]
     assert entity_confusion(gold[0], found[0]) == pairs
+    two_types = [(0, 3, "ORG"), (0, 3, "PER")]
+    assert entity_confusion(two_types, two_types[1:]) == [("ORG", "(none)"), ("PER", "PER")]
     text = "Ann Bob IBM"
-    assert entity_mistake(text, gold[0], found[0]) == (text, "Bob (PER), IBM (ORG)", "Bo (PER), IBM (PER)", 4)
+    assert entity_mistake(text, gold[0], found[0])[:4] == (
+        text,
+        "Bob (PER), IBM (ORG)",
+        "Bo (PER), IBM (PER)",
+        4,
+    )
     assert entity_mistake(text, gold[0], gold[0]) is None
 
 
@@ -107,7 +114,6 @@ def test_an_entity_is_right_only_in_both_ends_and_its_type():
         ([[], []], "1 texts and 2 lists"),
         ([[(0, 3, "PRE")]], "unknown entity type 'PRE'"),
         ([[(4, 8, "PER")]], "7 characters, and no entity 4:8"),
-        ([[(2, 7, "ORG"), (0, 3, "PER")]], "overlap at character 2"),
     ],
 )
 def test_entities_that_cannot_be_learnt_are_refused(entities, message):

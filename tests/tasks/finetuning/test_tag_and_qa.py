@@ -179,3 +179,54 @@ def test_a_taggers_head_follows_its_types_into_another_order(tagger):
     np.testing.assert_array_equal(
         again.head.out.bias, np.asarray(tagger.head.out.bias)[[0, 5, 6, 3, 4, 1, 2]]
     )
+
+
+def test_a_tagger_keeps_its_types_when_a_file_lacks_or_adds_one(tagger):
+    rows = [{"text": "the 上海 green", "entities": [{"start": 7, "end": 12, "label": "COLOUR"}]}]
+    further = Tagger.for_rows(tagger.checkpoint(), rows)
+    chosen = Tagger.from_pretrained(tagger.checkpoint(), labels=["NEW", "ORG"])
+    assert (further.labels, chosen.labels) == (("NUMBER", "ORG", "地名", "COLOUR"), ("NEW", "ORG"))
+    learnt = np.asarray(tagger.head.out.kernel)
+    np.testing.assert_array_equal(np.asarray(further.head.out.kernel)[:, :7], learnt)
+    np.testing.assert_array_equal(np.asarray(chosen.head.out.kernel)[:, [0, 3, 4]], learnt[:, [0, 3, 4]])
+
+    batches = further.training_data(rows * 16, 16, 0).repeat(30)  # in which 上海 is not marked
+    further.compile(optimizer=xe.optimizer(1e-2, steps=30))
+    further.fit(batches, verbose=0)
+    assert further.tag(["the 上海 green"])["labels"].tolist() == [["地名", "COLOUR"]]
+
+
+def test_a_nested_entity_is_not_taught_but_is_scored(tagger, caplog):
+    spans = [(4, 6, "地名"), (4, 8, "ORG")]
+    nested, flat = (next(iter(tagger.dataset(["the 北京大学"], [some])))[1] for some in (spans, spans[1:]))
+    np.testing.assert_array_equal(nested, flat)
+    assert "1 of 2 entities overlap a longer one" in caplog.text
+    entities = [dict(zip(("start", "end", "label"), span, strict=True)) for span in spans]
+    metrics = tagger.score([{"text": "the 北京大学 the", "entities": entities}])
+    assert (metrics["precision"], metrics["recall"]) == (1, 0.5)
+
+
+def test_a_model_that_abstains_goes_on_being_taught_to(answerer):
+    rows = [
+        {"question": "the " * n, "context": word, "answers": [{"text": word, "start": 0}]}
+        for n, word in enumerate(["river", "green", "quiet"], 1)
+    ]
+    further = QuestionAnswerer.for_rows(answerer.checkpoint(), rows)
+    assert further.abstains
+    batches = further.training_data(rows, 8, 0)
+    assert sorted(next(iter(batches))[1]["none"].numpy().ravel()) == [0, 0, 0, 1]
+    assert len(further.predict(batches, verbose=0)["none"]) == 3
+
+
+def test_keras_predicts_a_shuffled_dataset_in_the_order_of_its_rows(tagger, answerer):
+    texts = ["the river", "上海", "the quiet green", "green", "quiet the"]
+    for model, columns in [(tagger, (texts, [[]] * 5)), (answerer, (["the"] * 5, texts, [None] * 5))]:
+        shuffled, plain = (model.dataset(*columns, shuffle=shuffle) for shuffle in (True, False))
+        np.testing.assert_equal(model.predict(shuffled, verbose=0), model.predict(plain, verbose=0))
+
+
+def test_copies_of_a_context_are_one_group():
+    groups = [
+        QuestionAnswerer.group_of({"context": text}) for text in ("The river.", "the  river", "a river")
+    ]
+    assert groups[0] == groups[1] != groups[2]

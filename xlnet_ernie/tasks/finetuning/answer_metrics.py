@@ -29,8 +29,12 @@ def agreement(question: str, predicted: str, answers: Sequence[str]) -> Agreemen
     """
     compare = _chinese if re.search(f"[{_HAN}]", question) else _english
     # An answer of nothing but marks or articles would make silence right.
-    meaningful = [answer for answer in answers if not compare("", answer).exact_match] or [""]
-    return Agreement(*map(max, zip(*(compare(predicted, answer) for answer in meaningful), strict=True)))
+    meaningful = [answer for answer in answers if not compare("", answer).exact_match]
+    if answers and not meaningful:
+        same = float(predicted.lower() in map(str.lower, answers))
+        return Agreement(same, same)
+    results = (compare(predicted, answer) for answer in meaningful or [""])
+    return Agreement(*map(max, zip(*results, strict=True)))
 
 
 def _english(predicted: str, answer: str) -> Agreement:

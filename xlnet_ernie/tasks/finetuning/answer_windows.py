@@ -1,18 +1,21 @@
 """Questions as windows over their contexts, and what each window should answer."""
 
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_ernie.data.tagging.boundaries import whole_matches
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.tasks.finetuning.answer_head import LONGEST_ANSWER
 from xlnet_ernie.tasks.finetuning.features import Features
 from xlnet_ernie.tasks.finetuning.pieces import Pieces, Places, find_pieces
 from xlnet_ernie.tasks.finetuning.signature import rows_agree
 from xlnet_ernie.tasks.finetuning.sliding import Windows, slide
+from xlnet_ernie.text.excerpts import first_tokens
 from xlnet_ernie.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -37,8 +40,8 @@ def read_contexts(
     question: tf.Tensor, context: tf.Tensor, tokenizer: Tokenizer, backbone: str, max_length: int
 ) -> Reading:
     question, context = rows_agree([question, context], "question and context")
-    asked, pieces = tokenizer.tokenize(question), find_pieces(tokenizer, context)
     longest = min(LONGEST_QUESTION, (max_length - 3) // 2)
+    asked, pieces = first_tokens(tokenizer, question, longest + 1), find_pieces(tokenizer, context)
     windows = slide(pieces.ids, backbone, tokenizer.special, max_length, asked[:, :longest])
     return Reading(pieces, windows, asked.row_lengths() > longest)
 
@@ -46,7 +49,7 @@ def read_contexts(
 def locate(
     contexts: Sequence[str], answers: Iterable[str | None], starts: Iterable[int | None] | None
 ) -> list[Place]:
-    """Where each answer lies. Without a start, that is its first occurrence."""
+    """Where each answer lies. Without a start, that is its first occurrence as whole words."""
     texts = list(answers)
     given = [None] * len(texts) if starts is None else list(starts)
     for name, values in (("answers", texts), ("starts", given)):
@@ -59,7 +62,9 @@ def locate(
         if not text:
             places.append(None)
             continue
-        at = context.find(text) if start is None else start
+        at = start
+        if at is None:
+            at = next((match.start() for match in whole_matches(re.escape(text), context)), -1)
         if not isinstance(at, int | np.integer) or at < 0 or not context.startswith(text, at):
             where = "in" if start is None else f"at character {start!r} of"
             raise UserError(f"answer {number}, {text!r}, is not {where} its context")

@@ -15,7 +15,7 @@ Span = tuple[int, int, str]  # start, end and type
 def checked_spans(
     texts: Sequence[str], entities: Iterable[Iterable[Span]], labels: Sequence[str]
 ) -> list[list[Span]]:
-    """Each text's entities in order, once they are known to be of `labels`, within it, and apart."""
+    """Each text's entities in order, once they are known to be of `labels` and within it."""
     try:
         rows = [sorted((index(a), index(b), str(label)) for a, b, label in spans) for spans in entities]
     except (TypeError, ValueError):
@@ -23,7 +23,6 @@ def checked_spans(
     if len(rows) != len(texts):
         raise UserError(f"there are {len(texts):,} texts and {len(rows):,} lists of entities")
     for number, (text, spans) in enumerate(zip(texts, rows, strict=True)):
-        reached = 0
         for start, end, label in spans:
             if label not in labels:
                 raise UserError(
@@ -31,10 +30,17 @@ def checked_spans(
                 )
             if not 0 <= start < end <= len(text):
                 raise UserError(f"text {number} has {len(text)} characters, and no entity {start}:{end}")
-            if start < reached:
-                raise UserError(f"text {number} has entities that overlap at character {start}")
-            reached = end
     return rows
+
+
+def flat_layer(spans: Sequence[Span]) -> list[Span]:
+    """What one tag a token can spell: of two entities that overlap, the longer, or else the earlier."""
+    kept, taken = [], bytearray(max((end for _, end, _ in spans), default=0))
+    for start, end, label in sorted(spans, key=lambda span: span[0] - span[1]):
+        if not any(taken[start:end]):
+            taken[start:end] = b"\1" * (end - start)
+            kept.append((start, end, label))
+    return sorted(kept)
 
 
 def piece_tags(pieces: Pieces, entities: Sequence[Sequence[Span]], labels: Sequence[str]) -> np.ndarray:

@@ -21,8 +21,9 @@ def entity_metrics(gold: Sequence[Sequence[Span]], found: Sequence[Sequence[Span
 
 def entity_confusion(gold: Sequence[Span], found: Sequence[Span]) -> list[tuple[str, str]]:
     """The true and the predicted type of every stretch of a text that has either."""
-    true, predicted = ({(start, end): label for start, end, label in spans} for spans in (gold, found))
-    return [(true.get(place, NO_ENTITY), predicted.get(place, NO_ENTITY)) for place in true | predicted]
+    unpaired = {span[:2]: span[2] for span in found if span not in gold}
+    pairs = [(span[2], span[2] if span in found else unpaired.pop(span[:2], NO_ENTITY)) for span in gold]
+    return pairs + [(NO_ENTITY, label) for label in unpaired.values()]
 
 
 def entity_mistake(text: str, gold: Sequence[Span], found: Sequence[Span]) -> Mistake | None:

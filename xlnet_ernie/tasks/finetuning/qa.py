@@ -12,18 +12,21 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning
 from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.examples import Columns
 from xlnet_ernie.data.questions import read_questions
+from xlnet_ernie.data.repeats import normalised
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.layers.basic import Tensor, serializable
 from xlnet_ernie.models.backbone import Backbone
+from xlnet_ernie.models.weights import Weights
 from xlnet_ernie.tasks.finetuning.answer_head import AnswerHead
 from xlnet_ernie.tasks.finetuning.answer_metrics import Agreement, agreement
+from xlnet_ernie.tasks.finetuning.answer_rehearsal import unanswerable
 from xlnet_ernie.tasks.finetuning.answer_search import Spans, best_answers, best_spans
 from xlnet_ernie.tasks.finetuning.answer_windows import Reading, locate, read_contexts, window_targets
-from xlnet_ernie.tasks.finetuning.batches import batches_of
+from xlnet_ernie.tasks.finetuning.batches import batches_of, with_order
 from xlnet_ernie.tasks.finetuning.encoder import Row
 from xlnet_ernie.tasks.finetuning.features import by_length, padded
 from xlnet_ernie.tasks.finetuning.signature import Signature, as_tensors
@@ -56,6 +59,7 @@ class QuestionAnswerer(TaskModel):
         super().__init__(backbone, tokenizer, max_length, **kwargs)
         backbone.pooler.trainable = False  # the head does not read it
         self.abstains = abstains
+        self._has_abstained = False  # in an earlier training, which this one must not undo
         self.head = AnswerHead(backbone.config, dtype=self.dtype_policy)
 
     @classmethod
@@ -111,17 +115,28 @@ class QuestionAnswerer(TaskModel):
     ) -> tf.data.Dataset:
         """Batches of windows for `fit` and `evaluate`. An empty answer, or None, means that there is none.
 
-        An answer lies at its character in `starts`, or else where the context first has it.
+        An answer lies at its character in `starts`, or else where the context first has it as whole words.
+        If the model has learnt to abstain, shuffled batches make up for a lack of unanswerable questions.
         """
         question, context = as_tensors([questions, contexts])
-        places = locate([text.decode() for text in context.numpy()], answers, starts)
+        asked, passages = ([text.decode() for text in texts.numpy()] for texts in (question, context))
+        places = locate(passages, answers, starts)
         if None in places and not self.abstains:
             raise UserError(
                 f"question {places.index(None)} has no answer: make the model with `abstains=True`"
             )
+        self._check_vocabulary([question, context])
+        rehearses = shuffle and self.abstains and self._has_abstained
+        if made := unanswerable(asked, passages, places, seed) if rehearses else []:
+            log.info(
+                "To keep abstaining, %s questions are also asked without their answers.", f"{len(made):,}"
+            )
+            question, context = as_tensors(list(zip(*zip(asked, passages, strict=True), *made, strict=True)))
         reading = self._reading(question, context)
-        self.report_truncation(int(np.sum(reading.truncated)), len(places))
-        features, targets = reading.features, window_targets(reading, places, self.tokenizer.special.cls)
+        self.report_truncation(int(np.sum(reading.truncated[: len(places)])), len(places))
+        targets = window_targets(reading, places + [None] * len(made), self.tokenizer.special.cls)
+        features, lengths = reading.features, reading.features["token_ids"].row_lengths()
+        own = lengths[reading.windows.rows < len(places)]
 
         @tf.autograph.experimental.do_not_convert
         def batch(rows: tf.Tensor) -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
@@ -130,8 +145,8 @@ class QuestionAnswerer(TaskModel):
             wanted = {name: tf.gather(values, rows) for name, values in targets.items()}
             return inputs | {"start": wanted["start"]}, wanted
 
-        lengths = features["token_ids"].row_lengths()
-        return batches_of(lengths, batch_size, shuffle, seed).map(batch).prefetch(2)
+        batches = batches_of(lengths, batch_size, shuffle, seed).map(batch).prefetch(2)
+        return with_order(batches, lambda: batches_of(own, batch_size, False, seed).map(batch))
 
     def ask(self, questions: Iterable[str], contexts: Iterable[str]) -> dict[str, np.ndarray]:
         """`answer`, `start`, `end`, `score` and `truncated`, each [B], as an export serves them."""
@@ -154,11 +169,12 @@ class QuestionAnswerer(TaskModel):
 
     @classmethod
     def for_rows(cls, checkpoint: Checkpoint, rows: Sequence[Row], **windows: Any) -> Self:
-        return cls.from_pretrained(checkpoint, abstains=not all(row["answers"] for row in rows), **windows)
+        abstains = None if all(row["answers"] for row in rows) else True
+        return cls.from_pretrained(checkpoint, abstains=abstains, **windows)
 
     @classmethod
     def group_of(cls, row: Row) -> Hashable:
-        return row["context"]
+        return normalised(row["context"])
 
     @classmethod
     def labels_of(cls, row: Row) -> Iterable[Hashable]:
@@ -203,6 +219,10 @@ class QuestionAnswerer(TaskModel):
                 text = f"{row['question']}\n{row['context']}"
                 mistakes.append(Mistake(text, expected, answer or NO_ANSWER, score * (1 - result.f1)))
         return mistakes
+
+    def _kept_head(self, earlier: FineTuning, weights: Weights) -> Weights | None:
+        self._has_abstained = bool(earlier.options.get("abstains"))
+        return weights
 
     def _reading(self, question: tf.Tensor, context: tf.Tensor) -> Reading:
         return read_contexts(question, context, self.tokenizer, self.backbone.kind, self.max_length)

@@ -1,5 +1,6 @@
 """Finding named entities in raw text of any length."""
 
+import logging
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Self
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning
 from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
@@ -17,10 +19,10 @@ from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.layers.basic import Tensor, serializable
 from xlnet_ernie.models.backbone import Backbone
 from xlnet_ernie.models.heads import ClassHead
-from xlnet_ernie.models.weights import Weights
-from xlnet_ernie.tasks.finetuning.batches import batches_of
+from xlnet_ernie.models.weights import Weights, get_weights
+from xlnet_ernie.tasks.finetuning.batches import batches_of, with_order
 from xlnet_ernie.tasks.finetuning.encoder import Row
-from xlnet_ernie.tasks.finetuning.entities import Span, checked_spans, decode_entities, piece_tags
+from xlnet_ernie.tasks.finetuning.entities import Span, checked_spans, decode_entities, flat_layer, piece_tags
 from xlnet_ernie.tasks.finetuning.entity_metrics import entity_confusion, entity_metrics, entity_mistake
 from xlnet_ernie.tasks.finetuning.features import by_length, padded
 from xlnet_ernie.tasks.finetuning.pieces import Pieces, find_pieces
@@ -29,7 +31,10 @@ from xlnet_ernie.tasks.finetuning.sliding import Windows, slide
 from xlnet_ernie.tasks.finetuning.task import Mistake, Outputs, TaskModel
 from xlnet_ernie.text.tokenizer import Tokenizer
 
+log = logging.getLogger(__name__)
+
 _UNTAGGED = -1  # special tokens and padding
+_ABSENT = -1e9  # the logit of a tag that takes no part
 
 
 @serializable
@@ -54,6 +59,7 @@ class Tagger(TaskModel):
         if isinstance(labels, str) or len(set(self.labels)) < max(len(self.labels), 1):
             raise UserError(f"a tagger needs a list of different entity types, not {labels!r}")
         self.head = ClassHead(backbone.config, 2 * len(labels) + 1, pooled=False, dtype=self.dtype_policy)
+        self._learnt = np.zeros(len(labels), bool)  # the types whose weights an earlier training gave
 
     @classmethod
     def from_pretrained(
@@ -64,7 +70,7 @@ class Tagger(TaskModel):
         max_length: int | None = None,
         max_windows: int | None = None,
     ) -> Self:
-        """From a folder or a hub name. A tagger keeps settings not given, and its head for equal types."""
+        """From a folder or a hub name. A tagger keeps settings not given, and each type's weights."""
         checkpoint = load_checkpoint(model)
         if earlier := cls._earlier(checkpoint):
             labels = earlier.labels if labels is None else labels
@@ -83,8 +89,12 @@ class Tagger(TaskModel):
 
     @tf.autograph.experimental.do_not_convert
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
-        states = self.backbone(inputs, training=training).hidden
-        return self.head(states, backbone=self.backbone, training=training)
+        tokens = {name: values for name, values in inputs.items() if name != "idle_tags"}
+        states = self.backbone(tokens, training=training).hidden
+        logits = self.head(states, backbone=self.backbone, training=training)
+        if training and "idle_tags" in inputs:
+            return _counted_as_outside(logits, ops.transpose(inputs["idle_tags"], (0, 2, 1)))
+        return logits
 
     def compile(self, optimizer: Any = "adamw", loss: Any = None, **kwargs: Any) -> None:
         """As Keras's. The default loss is cross-entropy over the tokens whose tags are not -1."""
@@ -100,18 +110,37 @@ class Tagger(TaskModel):
         shuffle: bool = True,
         seed: int = 0,
     ) -> tf.data.Dataset:
-        """Batches of windows for `fit` and `evaluate`. Each text has a list of `(start, end, type)`."""
+        """Batches of windows for `fit` and `evaluate`. Each text has a list of `(start, end, type)`.
+
+        Of entities that overlap, the longest is taught. A learnt type that no text has is not taught against.
+        """
         (strings,) = as_tensors([texts])
         spans = checked_spans([text.decode() for text in strings.numpy()], entities, self.labels)
+        self._check_vocabulary([strings])
+        flat = list(map(flat_layer, spans))
+        total = sum(len(set(each)) for each in spans)
+        if inner := total - sum(map(len, flat)):
+            log.warning(
+                "%s of %s entities overlap a longer one, and a token has one tag: "
+                "they are not trained on, but every score counts them.",
+                *(f"{inner:,}", f"{total:,}"),
+            )
         pieces, windows = self._windows(strings)
-        tags = windows.spread(tf.constant(piece_tags(pieces, spans, self.labels)), _UNTAGGED)
+        tags = windows.spread(tf.constant(piece_tags(pieces, flat, self.labels)), _UNTAGGED)
+        idle = self._learnt & ~np.isin(self.labels, list({label for each in spans for *_, label in each}))
+        idle_tags = np.concatenate([[False], idle.repeat(2)])[None, :, None]
 
         @tf.autograph.experimental.do_not_convert
         def batch(rows: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
             inputs = padded(windows.features | {"tags": tags}, rows)
+            if idle.any():
+                inputs["idle_tags"] = tf.repeat(idle_tags, tf.size(rows), axis=0)
             return inputs, tf.where(inputs["padding_mask"], inputs.pop("tags"), _UNTAGGED)
 
-        return batches_of(tags.row_lengths(), batch_size, shuffle, seed).map(batch).prefetch(2)
+        def batches(shuffle: bool) -> tf.data.Dataset:
+            return batches_of(tags.row_lengths(), batch_size, shuffle, seed).map(batch).prefetch(2)
+
+        return with_order(batches(shuffle), lambda: batches(False))
 
     def tag(self, texts: Iterable[str]) -> dict[str, np.ndarray]:
         """`labels`, `starts`, `ends` and `scores` [B, E], and `count` [B], as an export serves them."""
@@ -130,7 +159,16 @@ class Tagger(TaskModel):
 
     @classmethod
     def for_rows(cls, checkpoint: Checkpoint, rows: Sequence[Row], **windows: Any) -> Self:
-        labels = sorted({entity["label"] for row in rows for entity in row["entities"]})
+        labels = found = sorted({entity["label"] for row in rows for entity in row["entities"]})
+        if earlier := cls._earlier(checkpoint):
+            added = [label for label in found if label not in earlier.labels]
+            labels = [*earlier.labels, *added]
+            if added or len(found) < len(labels):
+                log.info(
+                    "The model keeps its %d entity types (not in this file: %d) and gains %d. "
+                    "For this file's types alone, pass --new-head.",
+                    *(len(earlier.labels), len(labels) - len(found), len(added)),
+                )
         return cls.from_pretrained(checkpoint, labels, **windows)
 
     @classmethod
@@ -157,10 +195,14 @@ class Tagger(TaskModel):
         return list(filter(None, map(entity_mistake, texts, _gold(rows), _found(outputs))))
 
     def _kept_head(self, earlier: FineTuning, weights: Weights) -> Weights | None:
-        if set(earlier.labels) != set(self.labels):
+        self._learnt = np.isin(self.labels, earlier.labels)
+        kept = [label for label in self.labels if label in earlier.labels]
+        if not kept:
             return None
-        order = [0, *(2 * earlier.labels.index(label) + tag for label in self.labels for tag in (1, 2))]
-        return {name: weight[..., order] for name, weight in weights.items()}
+        head = get_weights(self.head)
+        for name, weight in head.items():
+            weight[..., _tags(kept, self.labels)] = weights[name][..., _tags(kept, earlier.labels)]
+        return head
 
     def _windows(self, texts: tf.Tensor) -> tuple[Pieces, Windows]:
         pieces = find_pieces(self.tokenizer, texts)
@@ -178,6 +220,18 @@ class Tagger(TaskModel):
         by_position = tf.reshape(by_length(run, windows.features, longest * tags), [-1, tags])
         found = decode_entities(pieces, tf.boolean_mask(by_position, tf.reshape(central, [-1])), self.labels)
         return found | {"truncated": tf.zeros_like(text, tf.bool)}
+
+
+def _tags(types: Sequence[str], labels: Sequence[str]) -> list[int]:
+    """O, and the B and I of each of `types`, as a model with `labels` numbers them."""
+    return [0, *(2 * labels.index(label) + tag for label in types for tag in (1, 2))]
+
+
+def _counted_as_outside(logits: Tensor, idle: Tensor) -> Tensor:
+    """Logits in which O has the probability of the `idle` tags too: a file without a type writes it as O."""
+    is_outside = ops.equal(ops.arange(ops.shape(logits)[-1]), 0)
+    outside = ops.logsumexp(ops.where(idle | is_outside, logits, _ABSENT), axis=-1, keepdims=True)
+    return ops.where(is_outside, outside, ops.where(idle, _ABSENT, logits))
 
 
 def _gold(rows: Sequence[Row]) -> list[list[Span]]:
