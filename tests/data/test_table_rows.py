@@ -62,6 +62,13 @@ def test_a_first_row_of_data_is_never_dropped(save):
         read_table(save("it is unrated,N/A\n" + rest, "a.csv"))
 
 
+def test_an_unfamiliar_header_beside_dates_or_an_index_is_never_a_row(save):
+    path = save("Sent,Q3. What did you think?\n2024-01-02 10:00,it was fine\n1/3/24,not so good\n", "a.csv")
+    assert texts(path) == [(2, "it was fine"), (3, "not so good")]
+    with pytest.raises(FileError, match="--header 1"):
+        texts(save(",Q3. What did you think?\n0,it was fine\n1,not so good\n", "a.csv"))
+
+
 def test_rows_above_a_header_are_not_titles(save):
     path = save("so good,pos\ntext,label\nso bad,neg\nvery fine,pos\n", "a.csv")
     with pytest.raises(FileError, match=r"line 1: looks like data.*--header 2"):
@@ -110,6 +117,7 @@ def test_rows_are_numbered_as_their_program_shows_them(save, name, content, numb
         'text;label\n"best lamp, truly;pos\nthe screen is 15";neg\n"so; so";pos\n',
         'label,text\n1,"so good\n0,so bad"\n',
         'id,text\na1,"so good\na2,so bad\na3,it is 15"\na4,fine\n',
+        'text,label\n"my card is late,card_arrival\nit is 15",top_up\nhello there,other\n',
         'text,label\n"best lamp,a\nbroke,b\nit is 15",c\n',
     ],
 )

@@ -54,7 +54,7 @@ def predict(
         answers = (pair for pair in zip(parts, answer_rows(loaded, table, "Predicting"), strict=True))
     count = cut = 0
     for rows, outputs in answers:
-        numbers = [row.get("row", line) for line, row in enumerate(rows, count + 1)]
+        numbers = [int(row.get("row", line)) for line, row in enumerate(rows, count + 1)]
         print("\n".join(json_rows(outputs, rows, numbers)), flush=True)
         count, cut = count + len(rows), cut + int(sum(outputs.get("truncated", ())))
     loaded.report_truncation(cut, count)

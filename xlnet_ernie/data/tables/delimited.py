@@ -168,7 +168,8 @@ def _are_rows(row: Row, lines: list[str], separator: str, seen: list[set[str]], 
     others = [column for column in range(len(seen)) if column != inside]
     fitting = sum(len(cells) >= len(seen) and any(fits(cells, n) for n in others) for cells in parts)
     tidy = all(len(cells) == len(seen) and all(cell[:1].strip() for cell in cells) for cells in parts)
-    return fitting > max(len(parts) / 2, 1) or (by_hand and tidy and len(parts) > 2)
+    telling = len(parts) > 2 or row.cell(inside).isascii()  # Chinese prose has no space after a comma
+    return fitting > max(len(parts) / 2, 1) or (by_hand and tidy and telling)
 
 
 def _quotes_a_column(rows: list[Row]) -> bool:

@@ -18,6 +18,7 @@ MAX_TITLE_ROWS = 20
 _MARK = re.compile(r"(?i)[01]([.,]0)?|true|false|yes|no|[x是否]?")
 _GAPS = {"na", "nan", "null", "none", "unknown"}
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]\d+)?")
+_NUMBER_OR_DATE = re.compile(rf"{NUMBER.pattern}|\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}([ T]\d\d?:.{{2,25}})?")
 
 
 class UnknownHeaderError(FileError):
@@ -44,7 +45,7 @@ def split_header(
         log.warning("%s: skipping what stands above line %d (%r)", table.path, rows[start].line, title)
     header, body = (rows[start], rows[start + 1 :]) if has_header else (None, rows[start:])
     if _is_one_column(rows[start:]) and not (header and normal("".join(header.cells)) in TOKENS):
-        body = _with_blank_cells(header or (None if start else Row(0, [])), body)
+        body = _with_blank_cells(header.number if header else body[0].number - 1 if start else 0, body)
     elif header:
         body = _without_repeats(table, header, body)
     table = replace(table, rows=body, names=tuple(header.cells) if header else None)
@@ -107,13 +108,13 @@ def _is_one_column(rows: list[Row]) -> bool:
     return all(row.filled == bool(row.cell(column)) for row in rows)
 
 
-def _with_blank_cells(above: Row | None, rows: list[Row]) -> list[Row]:
-    """In one column, a blank row is an empty text."""
+def _with_blank_cells(above: int, rows: list[Row]) -> list[Row]:
+    """In one column, each blank row below the number `above` is an empty text."""
     found = []
-    for before, row in pairwise([above, *rows]):
-        gap = row.number - before.number - 1 if before else 0
-        found += [Row(row.line - n, [""] * len(row.cells), place=row.number - n) for n in range(gap, 0, -1)]
-        found.append(row)
+    for row in rows:
+        gaps = range(row.number - above - 1, 0, -1)
+        found += [*(Row(row.line - n, [""] * len(row.cells), place=row.number - n) for n in gaps), row]
+        above = row.number
     return found
 
 
@@ -165,7 +166,8 @@ def _named_header(rows: list[Row], names: set[str], values: Container[str]) -> i
 
 
 def _count_titles(rows: list[Row]) -> int:
-    if _usual_filled(rows) < 2:
+    above_index = len(rows[0].cells) == 2 and not rows[0].cells[0]  # pandas gives its index no name
+    if _usual_filled(rows) < 2 or above_index:
         return 0
     return next((index for index, row in enumerate(rows[: MAX_TITLE_ROWS + 1]) if row.filled > 1), 0)
 
@@ -176,7 +178,7 @@ def _usual_filled(rows: list[Row]) -> int:
 
 
 def _stands_out(first: Row, others: list[Row], values: Container[str]) -> bool:
-    """Whether a row of unfamiliar names is a header: a word above numbers, or a class seen nowhere else."""
+    """Whether a row of unfamiliar names is a header: a word above numbers, or short and no class."""
     cells = list(filter(None, first.cells))
     if len(cells) > 1 and cells == [str(number) for number in range(len(cells))]:  # pandas' default names
         return not all(NUMBER.fullmatch(cell) for row in others[:5] for cell in row.cells)
@@ -195,7 +197,7 @@ def _stands_out(first: Row, others: list[Row], values: Container[str]) -> bool:
         classes = len(counts) <= counts.total() / 2 or all(value in values for value in counts)
         is_word = any(map(str.isalpha, cell)) and normal(cell) not in _GAPS
         evidence |= len(first.cells) > 1 and (
-            (is_word and all(map(NUMBER.fullmatch, counts))) or (terse and classes)
+            (is_word and all(map(_NUMBER_OR_DATE.fullmatch, counts))) or (terse and classes)
         )
     return evidence
 
