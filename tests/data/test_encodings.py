@@ -63,6 +63,11 @@ def test_bytes_that_do_not_fit_stop_at_their_line(save, content, encoding):
         read(save(content), encoding)
 
 
+def test_too_few_characters_to_tell_by_are_a_stop(save):
+    with pytest.raises(FileError, match=r"unclear.*--encoding"):
+        read(save("heart attack\tPhrase \r\n\r\n 阿司匹林肠溶片\t\r\nAspirin\tentity".encode("gbk")))
+
+
 @pytest.mark.parametrize("name", ["klingon", "base64", "rot13", "idna", ""])
 def test_an_unknown_name_is_refused(save, name):
     with pytest.raises(UserError, match="is not an encoding"):

@@ -57,7 +57,9 @@ def test_resaved_copies_give_the_same_records(rows_of, save, task, name):
     header, cells = AS_TABLE[task]
     rows = rows_of(task, name)[:100]
     for form, content in resaved(header, list(map(cells, rows))).items():
-        assert reader_of(task)(save(content), Columns()).rows == rows, form
+        # English has too few other characters to show that it is in GB18030.
+        encoding = "gb18030" if "GB18030" in form and name.startswith("en/") else None
+        assert reader_of(task)(save(content), Columns(encoding=encoding)).rows == rows, form
 
 
 def test_an_entity_is_read_for_each_b_tag(rows_of, shared_data):

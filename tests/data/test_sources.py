@@ -66,6 +66,13 @@ def test_two_columns_of_text_need_a_choice(save):
         assert texts(path, text="problem") == texts(path, text="1")[-3:] == TEXTS
 
 
+def test_titles_are_not_taken_for_the_text_that_is_nested_beside_them(save):
+    path = save({"data": [{"title": "On rivers", "paragraphs": [{"context": text}]} for text in TEXTS]})
+    for text in (None, "paragraphs"):
+        with pytest.raises(FileError, match="further records inside 'paragraphs'"):
+            texts(path, text=text)
+
+
 @pytest.mark.parametrize("name", OTHERS)
 def test_a_named_file_that_is_not_prose_is_refused(save, name):
     with pytest.raises(FileError, match=r"is not (prose|a text file)"):

@@ -79,7 +79,7 @@ def prepare_files(
 def _write(
     raw: RawFiles, folder: Path, tokenizer: "Tokenizer | None", vocab_size: int, max_unknown: float | None
 ) -> "Tokenizer":
-    lexicon = Lexicon.read(raw.lexicon, *filter(None, [raw.encoding])) if raw.lexicon else None
+    lexicon = Lexicon.read(raw.lexicon, raw.encoding) if raw.lexicon else None
     with tempfile.TemporaryFile(dir=folder) as spool, tempfile.TemporaryFile(dir=folder) as index:
         survey = Survey(raw, spool, index)
         texts = map("\n".join, _batches(survey.training_paragraphs(), len))

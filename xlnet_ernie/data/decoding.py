@@ -49,9 +49,11 @@ class Decoder:
     def decode(self, chunks: Iterator[bytes], look_ahead: bool = True) -> Iterator[str]:
         """Bytes that don't fit become `BAD_MARK`, for the caller to find their line."""
         chunk = next(chunks, b"")
-        # UTF-16 and ISO 2022 can keep to ASCII's bytes, but not without NULs or escapes.
-        while chunk and chunk.isascii() and b"\0" not in chunk and b"\x1b$" not in chunk:
-            yield chunk.decode("ascii")
+        while chunk and chunk.isascii() and b"\0" not in chunk:  # with NULs, it may be UTF-16
+            text = chunk.decode("ascii")
+            if self._named and chunk.decode(self._named, BAD_BYTES) != text:
+                break
+            yield text
             chunk = next(chunks, b"")
         if not chunk:
             return

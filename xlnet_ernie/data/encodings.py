@@ -25,7 +25,7 @@ _CANDIDATES = (
     *(f"cp{number}" for number in range(1250, 1257)),
 )
 _OUR_NAMES = {"utf-8-sig": UTF8, "big5hkscs": "cp950"}
-_LEAST_CONFIDENCE = 0.03
+_LEAST_CONFIDENCE = 0.1
 _OF_ENGLISH = ("cp1252", "gb18030")  # a few accents or curly quotes give no more confidence than that
 _SHOWN = {"cp932": "Shift JIS (cp932)", "cp949": "EUC-KR (cp949)", "cp950": "Big5 (cp950)"}
 
@@ -71,8 +71,12 @@ def _detect(sample: bytes) -> str | None:
         sample = sample[max(0, first - 100) :].translate(None, b"\x01\x02")
     result = chardet.detect(sample, include_encodings=_CANDIDATES, compat_names=False, no_match_encoding=None)
     name = result["encoding"]
-    if name is None or (result["confidence"] < _LEAST_CONFIDENCE and name not in _OF_ENGLISH):
+    if name is None:
         return None
+    if result["confidence"] < _LEAST_CONFIDENCE:
+        text = sample.decode(name, "replace")
+        if all(text != sample.decode(usual, "replace") for usual in _OF_ENGLISH):
+            return None
     return _OUR_NAMES.get(name, name)
 
 

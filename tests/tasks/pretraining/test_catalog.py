@@ -33,8 +33,8 @@ ODD_CORPORA = {
         {"capitalization", "discourse_relation"},
     ),
     "one-token sentences": (
-        lambda: sides([f"River\nStone\nGreen\n{n}" for n in range(80)]),
-        {"discourse_relation"},
+        lambda: sides([f"Река{n}\nГора{n}\nЛуга{n}\n{n}" for n in range(80)]),
+        {"capitalization", "discourse_relation"},
     ),
     "one short document": (lambda: sides([" ".join(articles(4))]), None),
     "sentencepiece": (lambda: sides(articles(), sentencepiece()), set()),

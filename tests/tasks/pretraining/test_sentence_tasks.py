@@ -46,6 +46,12 @@ def text():
     return english()[0]
 
 
+@pytest.fixture(scope="module")
+def longer_text():
+    """Of few paragraphs, the lengths can be learnt by heart."""
+    return sides(articles(400))[0]
+
+
 def test_reordering_has_a_class_for_each_permutation():
     assert [SentenceReordering(max_parts=parts).classes for parts in (2, 3, 4, 5)] == [3, 9, 33, 153]
     assert orders(3)[:5] == [(0,), (0, 1), (1, 0), (0, 1, 2), (0, 2, 1)]
@@ -113,7 +119,8 @@ def test_a_strong_match_mentions_the_title_wherever_that_is(tmp_path):
 
 @pytest.mark.parametrize("task", [SentenceReordering(), SentenceDistance(), IRRelevance()], ids=type)
 @pytest.mark.parametrize("room", [45, 200])
-def test_lengths_and_closing_stops_do_not_give_the_label_away(text, task, room):
+def test_lengths_and_closing_stops_do_not_give_the_label_away(longer_text, task, room):
+    text = longer_text
     [[stop]] = text.tokenizer.encode(["."])
     made = examples(task, text, 2_400, room)
 
@@ -138,9 +145,9 @@ def test_discourse_pairs_are_mined_without_their_connective():
         return words.replace(" ", "").lower()
 
     found = {}
-    for text in sides([f"{LEAD}\n{sentence}\n{n}" for n in range(3) for sentence in CONNECTIVES]):
+    for text in sides([f"The river {n}. {LEAD} {sentence}" for n in range(3) for sentence in CONNECTIVES]):
         for document in text.documents():
-            number = text.sentences(document)[1]
+            number = text.sentences(document)[2]
             pair = mine(text, number)
             clauses = pair and [plain(text.tokenizer.decode(part.ids)) for part in pair.parts]
             sentence = plain(text.tokenizer.decode(text.passage(number).ids))
