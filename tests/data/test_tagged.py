@@ -181,6 +181,20 @@ def test_columns_that_cross_are_all_read_when_they_are_named(save):
     assert read_tagged(path, Columns(label="2"))[0].entities == (Entity(0, 8, "LOC"),)
 
 
+def test_only_the_label_studio_annotation_that_counts_is_gold(save):
+    done, cancelled = label_studio("in Oslo", [(3, 7, "LOC")]), {"result": [], "was_cancelled": True}
+    tasks = [done | {"annotations": notes} for notes in ([*done["annotations"], cancelled], [cancelled], [])]
+    assert read_tagged(save(tasks)) == [Tagged("in Oslo", (Entity(3, 7, "LOC"),))]
+    assert len(read_tagged(save(tasks), labelled=False)) == 3
+
+
+def test_sentences_with_an_unknown_type_can_be_skipped_as_advised(save):
+    path = save(FORMS["tabs"])
+    with pytest.raises(FileError, match="--skip-label='LOC'"):
+        read_tagged(path, known_labels=["PER"])
+    assert read_tagged(path, Columns(skip_labels=("LOC",)), known_labels=["PER"]) == EXPECTED[:1]
+
+
 def test_a_span_with_two_types_is_two_entities(save):
     (row,) = read_tagged(save({"text": "Rome", "spans": [{"start": 0, "end": 4, "labels": ["LOC", "ORG"]}]}))
     assert row.entities == (Entity(0, 4, "LOC"), Entity(0, 4, "ORG"))
@@ -212,7 +226,8 @@ def test_a_blank_label_is_gold_only_when_asked(save, form):
     path, done = save(content), [Tagged("in Rome", (Entity(3, 7, "LOC"),)), Tagged("at home", ())]
     with pytest.raises(FileError, match=f"line {line}: .*--blank-labels skip .*--blank-labels none"):
         read_tagged(path)
-    assert read_tagged(path, Columns(blank_labels="skip")) == done
+    found = open_tagged(path, Columns(blank_labels="skip"))
+    assert (found.rows, found.left_out) == (done, "1 with a blank label")
     assert read_tagged(path, Columns(blank_labels="none")) == [*done, Tagged("to Oslo", ())]
     assert [row.text for row in read_tagged(path, labelled=False)] == ["in Rome", "at home", "to Oslo"]
 

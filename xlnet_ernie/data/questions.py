@@ -19,6 +19,7 @@ from xlnet_ernie.data.tables.table import cell_text
 from xlnet_ernie.data.tagging.blanks import is_null, settle_blanks
 from xlnet_ernie.data.tagging.boundaries import whole_matches
 from xlnet_ernie.data.tagging.offsets import Convention, Mark, Ruler, find_convention, parse_offsets
+from xlnet_ernie.files import as_path
 
 _ANSWER_TEXTS = ("answerstext", "answertext", "answertexts", *ANSWERS)
 _STARTS = ("answersanswerstart", "answeranswerstart", "answerstart", "answersstart", "start", "startposition")
@@ -68,7 +69,7 @@ def open_questions(
 ) -> Reading[Question]:
     columns.refuse(path, "qa", "skip_labels", "label_separator")
     table = read_table(
-        Path(path),
+        as_path(path),
         labelled=labelled,
         names=columns.names,
         header=columns.header,

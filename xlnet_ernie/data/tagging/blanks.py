@@ -32,5 +32,5 @@ def settle_blanks(
         )
     if len(blank) == len(items):
         raise FileError(table.path, "--blank-labels skip leaves none of its rows")
-    table.warn(blank, "a row is left out, as --blank-labels skip asks")
+    table.left_out["with a blank label"] = len(blank)
     return [item for item, row in zip(items, places, strict=True) if row is None]
