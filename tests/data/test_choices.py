@@ -142,6 +142,7 @@ def test_a_column_of_right_answers_is_mixed_in_with_the_wrong_ones(save):
         ),
         ("question,A,B,answer\nWho?,x,y,A\nWhy?,x,y,\n", FileError, "line 3: has no answer"),
         ("question,A,B,answer\nWho?,x,y,A\nWhy?,x,,A\n", FileError, "line 3: has fewer than two"),
+        ("question,A,B,answer\n,x,y,A\n", FileError, "has no questions"),
         ("question,answer\nWho?,A\n", FileError, "has no options"),
         ('{"question": "Who?", "choices": ["x", "y"], "label": -1}', NoLabelsError, "has no answers"),
     ],

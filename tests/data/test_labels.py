@@ -98,6 +98,8 @@ def test_a_lone_label_stops_if_it_looks_like_a_slip_or_a_total(save, caplog):
     for lone in ("postive", "20"):
         with pytest.raises(FileError, match=f"line 22: no other row has the label '{lone}'.*--keep-label"):
             labels(save(table_of(*common, lone)))
+    with pytest.raises(FileError, match="line 6: looks like a row of totals"):
+        labels(save(table_of(0, 1, 1, 0) + "合计,2\n"))
     assert labels(save(table_of(*common, "mixed")))[-1] == "mixed"
     assert "line 22: no other row has the label 'mixed'" in caplog.text
 
@@ -211,6 +213,15 @@ def test_a_doubt_between_a_named_column_and_another_stops(save, header, known):
     ]
     with pytest.raises(FileError, match="'{}' or '{}'. Choose with --label".format(*header.split(","))):
         labels(save("\n".join([f"text,{header}", *body])), known_labels=known)
+
+
+@pytest.mark.parametrize(
+    "cells", [["Card delivery is late or missing", "Duplicate charge on it"], ["a", "b", *[""] * 4]]
+)
+def test_long_or_sparse_classes_under_an_unfamiliar_name_are_not_passed_over(save, cells):
+    body = [(f"where is card {n}", cells[n % len(cells)], ["web", "mail"][n % 2]) for n in range(30)]
+    with pytest.raises(FileError, match=r"'reason' or 'channel'. Choose with --label"):
+        labels(save(as_csv([("text", "reason", "channel"), *body])))
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,7 @@ def test_numbers_as_people_write_them(save, cells, separator, expected):
         (table(["0.85", "0.2", "40 %"]), "line 4: '40 %' may not be on the scale of '0.85'"),
         (table(["4", "no", "5"]), "line 3: 'no' may not be on the scale of '4'"),
         ("text,score,stars\nso good,#N/A,3\nso bad,#N/A,2\n", "line 2: '#N/A' in 'score'"),
+        (table(["1", "2.5"]) + "Total\t3.5\n", "line 4: looks like a row of totals.*--skip-label='3.5'"),
         (table(["1", ""]), "line 3: has no score"),
         ("text,taste,price\nso good,1.5,3\nso bad,0.5,2\n", "'taste' or 'price'. Choose with --label"),
     ],

@@ -21,7 +21,8 @@ _OF_ANY_TABLE = {
         str,
         "--label",
         "COLUMN",
-        "The label, score, tags or answer. With a column of 0 and 1 for each class: A,B,C or 3-8.",
+        "The label, score, tags or answer. With a column of 0 and 1 for each class: A,B,C or 3-8. "
+        "For tag, 2,3 reads several columns of tags.",
     ),
     "sheet": _option(str, "--sheet", "NAME", "The sheet of a workbook, by name or by number from 1."),
     "header": _option(str, "--header", "ROW|none", "The number of the row that names the columns."),
@@ -71,7 +72,7 @@ _OF_LABELS = {
         str,
         "--offsets",
         "HOW",
-        "How the file's offsets count: characters or utf-16, exclusive or inclusive ends, crlf or lf.",
+        "How offsets count, with commas between: characters, utf-16 or utf-8; inclusive; from-1; lf or crlf.",
     ),
 }
 
@@ -86,7 +87,9 @@ def reads_table(labelled: bool = True) -> Callable[[Callable[..., None]], Callab
             from xlnet_ernie.data.columns import Columns
 
             chosen = {name: value for name in options if (value := given.pop(name)) is not None}
-            fields = {name: tuple(x) if isinstance(x, list) else x for name, x in chosen.items()}
+            fields: dict[str, Any] = {
+                name: tuple(x) if isinstance(x, list) else x for name, x in chosen.items()
+            }
             command(**given, columns=Columns(**fields))
 
         own = [x for x in inspect.signature(command).parameters.values() if x.name != "columns"]

@@ -93,6 +93,8 @@ def open_choices(
         )
         for row, listed, label in zip(first(table.rows, limit), options, labels, strict=False)
     ]
+    if labelled and not any(choice.text for choice in choices):
+        raise FileError(table.path, "has no questions. If it does, name their column with --text.")
     table.warn([row for row, c in zip(table.rows, choices, strict=False) if not c.text], "the text is empty")
     roles: Roles = {
         "text": [passage, question],

@@ -178,11 +178,13 @@ class ColumnFinder(TableColumns):
         if lists := [c for c in self._free if self.table.holds_lists(c.index) and not self.table.names]:
             return lists
         texts = _named(self._free, TEXTS) + self._named_pair()
-        others = [c for c in self._free if c not in texts and c.mostly_filled and not is_identifier(c.name)]
+        others = [c for c in self._free if c not in texts and not is_identifier(c.name)]
+        others = [c for c in others if c.mostly_filled or (c.name and c.repeats and c.distinct > 1)]
         if len(self.table.rows) < 20 and not texts and not self._text and others:
             others.remove(max(others, key=lambda column: (column.wordy, column.length)))
         brief = [column for column in others if column.brief]
-        repeating = [column for column in brief if column.repeats]
+        # Once the text is known by its name, a column that repeats may hold classes however long they are.
+        repeating = [column for column in (others if texts else brief) if column.repeats]
         if repeating:
             return [column for column in repeating if column.distinct > 1] or repeating
         if len(self.table.rows) >= 20:

@@ -14,7 +14,7 @@ from xlnet_ernie.data.label_cells import LabelCells, MarkCells
 from xlnet_ernie.data.labels import settle_spellings
 from xlnet_ernie.data.reading import Reading, Roles, first
 from xlnet_ernie.data.skipping import refuse_blank, without_skipped
-from xlnet_ernie.data.stray_labels import refuse_stray_labels
+from xlnet_ernie.data.stray_labels import refuse_stray_labels, refuse_total
 from xlnet_ernie.data.tables import Row, Table, read_table
 from xlnet_ernie.data.tables.prefixed import read_prefixed
 from xlnet_ernie.errors import FileError
@@ -80,6 +80,8 @@ def open_examples(
     if labelled:
         cells = MarkCells(table, marks, known) if label is None else LabelCells(table, label, columns)
         table = without_skipped(table, cells.written, columns)
+        if label is not None and not {*known, *columns.keep_labels} & {table.rows[-1].cell(label)}:
+            refuse_total(table, text, label)
         labels = _labels(table, cells, columns, known_labels, multi_label, limit)
     rows = first(table.rows, limit)
     if labelled and pair is None and text_pair is None:
@@ -145,7 +147,7 @@ def _labels(
         if one and len(set(names)) != 1:
             raise table.error(row, f"has {len(names)} labels, and one is needed for each row")
     written = [(row, label) for row, names in zip(rows, lists, strict=True) for label in names]
-    spellings = settle_spellings(table, written, known, columns)
+    spellings = settle_spellings(table, written, known, columns, can_skip=True)
     if known is None and isinstance(cells, LabelCells):
         counts = Counter(spellings.get(label, label) for names in every for label in names)
         found = {spellings[label]: row for row, label in reversed(written)}

@@ -24,7 +24,7 @@ def joined_among(labels: Collection[str]) -> Iterable[tuple[str, str]]:
         lists = [parts for label in labels if mark in label and (parts := _parts(label, mark))]
         # A class may never stand alone. Unlike a level of `sport/tennis`, it then comes first and later too.
         classes |= {parts[0] for parts in lists} & {part for parts in lists for part in parts[1:]}
-    return ((label, mark) for label in labels if (mark := joining_mark(label, classes)))
+    return ((label, found) for label in labels if (found := joining_mark(label, classes)))
 
 
 def _marks(label: str) -> list[str]:

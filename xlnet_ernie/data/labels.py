@@ -29,7 +29,8 @@ def settle_spellings(
     table: Table,
     written: Sequence[tuple[Row, str]],
     known: Sequence[str] | None,
-    columns: Columns = Columns(),  # noqa: B008 (it is frozen)
+    columns: Columns,
+    can_skip: bool = False,
 ) -> dict[str, str]:
     """The class of each label as it is written. One outside `known` is an error that names its row."""
     counts = Counter(label for _, label in written)
@@ -37,7 +38,7 @@ def settle_spellings(
     if known is None:
         spellings = _among_themselves(table, counts, rows, columns)
     else:
-        spellings = {label: _among_known(table, rows[label], label, known, columns) for label in counts}
+        spellings = {x: _among_known(table, rows[x], x, known, columns, can_skip) for x in counts}
     for label, meant in spellings.items():
         if label != meant:
             log.info("%s: reading the label %r as %r", table.path, label, meant)
@@ -81,7 +82,7 @@ def _among_themselves(
     for label, _ in counts.most_common():
         kept = columns.keeps(label)
         groups[kept, label if kept else loose(label)].append(label)
-    spellings = {}
+    spellings: dict[str, str] = {}
     for (kept, _), (usual, *others) in groups.items():
         for other in others:
             if exact(other) != exact(usual) and not columns.merge_labels:
@@ -92,7 +93,9 @@ def _among_themselves(
     return spellings
 
 
-def _among_known(table: Table, row: Row, label: str, known: Collection[str], columns: Columns) -> str:
+def _among_known(
+    table: Table, row: Row, label: str, known: Collection[str], columns: Columns, can_skip: bool
+) -> str:
     if label in known:
         return label
     alike = [] if columns.keeps(label) else [name for name in known if loose(name) == loose(label)]
@@ -100,9 +103,10 @@ def _among_known(table: Table, row: Row, label: str, known: Collection[str], col
     if len(alike) == 1 and (columns.merge_labels or exact(alike[0]) == exact(label)):
         return alike[0]
     if len(alike) == 1:
-        advice = f"If it is {alike[0]!r}, give --merge-labels. {how_to_skip(label)}"
-    elif mark := joining_mark(label, known):
-        advice = f"If it is several labels, give --label-separator {mark!r}. {how_to_skip(label)}"
+        advice = f"If it is {alike[0]!r}, give --merge-labels."
+    elif can_skip and (mark := joining_mark(label, known)):
+        advice = f"If it is several labels, give --label-separator {mark!r}."
     else:
-        advice = f"{suggest(label, known)} {how_to_skip(label)}"
+        advice = suggest(label, known)
+    advice += f" {how_to_skip(label)}" if can_skip else ""
     raise table.error(row, f"the label {shorten(label)!r} was not seen in training. {advice}")

@@ -14,6 +14,7 @@ from xlnet_ernie.data.examples import table_of_texts, texts_of
 from xlnet_ernie.data.labels import how_to_skip
 from xlnet_ernie.data.reading import Reading, first
 from xlnet_ernie.data.skipping import in_cell, refuse_blank, without_skipped
+from xlnet_ernie.data.stray_labels import refuse_total
 from xlnet_ernie.data.tables import Row, Table
 from xlnet_ernie.data.tables.column import truth
 from xlnet_ernie.data.tables.table import shorten
@@ -97,6 +98,7 @@ def _reading(
     text, text_pair = finder.texts(pair)
     if label is not None:
         table = without_skipped(table, in_cell(table, label), columns)
+        refuse_total(table, text, label)
     rows = first(table.rows, limit)
     scores = [None] * len(rows) if label is None else read(table, rows, label, columns)
     if labelled and pair is None and text_pair is None:

@@ -12,6 +12,16 @@ from xlnet_ernie.data.tables.headers import NUMBER
 from xlnet_ernie.data.tables.table import shorten
 
 _BRACKETED = re.compile(r"\[.*[,'\"].*\]|\{.*[,'\"].*\}|\(.*['\"].*\)")
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average|mean|[合总總][计計]|平均值?)[:：]?|")
+
+
+def refuse_total(table: Table, text: int, label: int) -> None:
+    """A spreadsheet's last row may sum up the others."""
+    *others, last = table.rows
+    value = last.cell(label)
+    is_total = len(others) > 1 and _TOTAL.fullmatch(last.cell(text)) and re.search(r"\d", value)
+    if is_total and all(row.cell(label) != value for row in others):
+        raise table.error(last, f"looks like a row of totals. {how_to_skip(value)}")
 
 
 def refuse_stray_labels(
