@@ -188,13 +188,6 @@ def test_only_the_label_studio_annotation_that_counts_is_gold(save):
     assert len(read_tagged(save(tasks), labelled=False)) == 3
 
 
-def test_sentences_with_an_unknown_type_can_be_skipped_as_advised(save):
-    path = save(FORMS["tabs"])
-    with pytest.raises(FileError, match="--skip-label='LOC'"):
-        read_tagged(path, known_labels=["PER"])
-    assert read_tagged(path, Columns(skip_labels=("LOC",)), known_labels=["PER"]) == EXPECTED[:1]
-
-
 def test_a_span_with_two_types_is_two_entities(save):
     (row,) = read_tagged(save({"text": "Rome", "spans": [{"start": 0, "end": 4, "labels": ["LOC", "ORG"]}]}))
     assert row.entities == (Entity(0, 4, "LOC"), Entity(0, 4, "ORG"))

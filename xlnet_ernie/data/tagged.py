@@ -58,7 +58,7 @@ def open_tagged(
     known_labels: Sequence[str] | None = None,
     limit: int | None = None,
 ) -> Reading[Tagged]:
-    columns.refuse(path, "tag", "text_pair", "label_separator")
+    columns.refuse(path, "tag", "text_pair", "skip_labels", "label_separator")
     table = read_table(
         as_path(path),
         labelled=labelled,
@@ -72,7 +72,7 @@ def open_tagged(
         own_format=lambda file: read_slashed(file) or conll.read_conll(file),
     )
     found, roles, scheme = _read_layout(table, columns, labelled)
-    found = first(_without_types(table, found, columns.skip_labels), limit)
+    found = first(found, limit)
     table.warn([sentence.row for sentence in found if not sentence.text.strip()], "the text is empty")
     written = [(row, entity.label) for sentence in found for entity, row in sentence.entities]
     spellings = settle_spellings(table, written, known_labels, columns)
@@ -130,15 +130,6 @@ def _read_layout(table: Table, columns: Columns, labelled: bool) -> tuple[list[F
         for sentence, more in zip(found, layer, strict=True):
             sentence.entities.extend(more.entities)
     return found, roles | {"label": [tags, *inner] if labelled else []}, scheme
-
-
-def _without_types(table: Table, found: list[Found], types: Sequence[str]) -> list[Found]:
-    kept = [each for each in found if not any(entity.label in types for entity, _ in each.entities)]
-    if not kept:
-        raise FileError(table.path, "--skip-label leaves none of its rows")
-    if len(kept) < len(found):
-        table.left_out["by --skip-label"] = len(found) - len(kept)
-    return kept
 
 
 def _chosen_layers(table: Table, columns: Columns) -> tuple[Columns, list[int]]:
