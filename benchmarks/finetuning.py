@@ -180,7 +180,7 @@ def print_table(out):
             cells = [name, f"`{result['arguments']}`", "{:,} / {:,}".format(*result["rows"]), run.metric]
             cells += [f"{ours[run.metric]:.4f}", f"{served[run.metric]:.4f}", result["baseline"]]
             print(f"| {' | '.join(cells)} | {result['minutes']:.1f} |")
-            if not all(math.isclose(ours[key], served[key], abs_tol=1e-5) for key in ours):
+            if not all(math.isclose(ours[key], served[key], abs_tol=1e-5) for key in served):
                 differing.append(path.name)
     return differing
 

@@ -2,7 +2,7 @@
 
     python benchmarks/finetuning_peer.py DATA [NAME...] [--seed N...]
 
-It prints a Markdown table with the score on the development set after each epoch. `finetune` keeps the best.
+It prints a Markdown table with the score on the development set after each epoch. `finetune` keeps the last.
 """
 
 import argparse
@@ -142,7 +142,7 @@ def main():
     for name in options.names or RUNS:
         for seed in options.seed:
             started, scores = time.process_time(), list(train(RUNS[name], options, seed))
-            cells = [name, str(seed), RUNS[name].metric, f"{max(scores):.4f}"]
+            cells = [name, str(seed), RUNS[name].metric, f"{scores[-1]:.4f}"]
             cells += [", ".join(f"{x:.4f}" for x in scores), f"{(time.process_time() - started) / 60:.1f}"]
             print(f"| {' | '.join(cells)} |", flush=True)
 

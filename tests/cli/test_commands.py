@@ -62,7 +62,8 @@ def test_finetune_evaluate_predict_export_and_query_agree(pretrained, cli, tmp_p
     scores = json.loads(cli(*tuning, "--epochs", 6, "--batch-size", 8, "--learning-rate", 1e-2, "--json"))
     assert scores["accuracy"] == 1
     assert "--overwrite" in cli(*tuning, status=2)
-    assert json.loads(cli("evaluate", model, dev, "--json")) == scores
+    of_all_rows = {name: value for name, value in scores.items() if "seen_" not in name}
+    assert json.loads(cli("evaluate", model, dev, "--json")) == of_all_rows
     cli("report", "~/model", "--out=~/page.html")
     assert "岩石" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
