@@ -234,9 +234,8 @@ def test_a_keras_file_goes_on_as_if_it_had_not_been_saved(corpus, tmp_path, own_
 
 def test_with_no_tasks_to_add_a_model_goes_on_with_its_own(base, corpus, tmp_path):
     trainer = xe.Pretrainer.from_pretrained(base, **CONTINUING)
-    assert trainer.begin(corpus.prepared(), 10).schedule.stages == [
-        {"knowledge_masking": 5, "sentence_distance": 5}
-    ]
+    steps = trainer.begin(corpus.prepared(), 10).schedule.steps_by_task()
+    assert steps == {"knowledge_masking": 5, "sentence_distance": 5}
     assert xe.Pretrainer.from_config(trainer.get_config()).heads.keys() == trainer.heads.keys()
     for backbone, task in {"xlnet": "permutation_lm", "ernie": "knowledge_masking"}.items():
         save_model(checkpoint(backbone), tmp_path / backbone)

@@ -18,6 +18,7 @@ from xlnet_ernie.config import (
 from xlnet_ernie.data.decoding import read_text
 from xlnet_ernie.data.yaml_settings import line_of, parse_mapping
 from xlnet_ernie.errors import FileError, UserError, suggest
+from xlnet_ernie.files import as_path
 from xlnet_ernie.text.coverage import MAX_UNKNOWN
 from xlnet_ernie.training.paths import without_paths
 
@@ -127,7 +128,7 @@ class Recipe(Settings):
         given = {key: value for key, value in settings.items() if value is not None}
         if path is None:
             return cls.parse(given)
-        text = read_text(Path(path).expanduser(), MAX_CHARACTERS)
+        text = read_text(as_path(path), MAX_CHARACTERS)
         values = check_version(parse_mapping(text, path), FORMAT_VERSION, path)
         overridden = {"from"} if "start_from" in given else set()
         try:

@@ -142,7 +142,8 @@ class RunFolder:
             changes = differences(fixed_settings(earlier.recipe), fixed_settings(self.record.recipe))
             if earlier.corpus != self.record.corpus:
                 files = changed_inputs(self.path, self._checksums)
-                changes.append("another corpus or lexicon" + f" ({files})" * bool(files))
+                other = f" ({files})" if files else ", or another --text or --encoding"
+                changes.append("another corpus or lexicon" + other)
             has_results = self.has_checkpoint or (self.path / MARKER).exists()
             if changes and has_results:
                 raise other_run(self.path, changes)

@@ -202,3 +202,10 @@ def test_real_search_judgements_need_no_column_names(shared_data):
     task = IRRelevance(file=shared_data / "zh" / "qbqtc" / "dev.json")
     assert task.file_labels == ["0", "1", "2"]
     assert set(task.batch(english()[1], SHAPES[0], 30, 0, 0).labels["ir_relevance"].ravel()) == {0, 1, 2}
+
+
+def test_copies_of_a_query_are_on_one_side(tmp_path):
+    rows = (f"{query} {n}\ttitle\t{n % 3}\n" for n in range(80) for query in ("green river", "Green  river!"))
+    (file := tmp_path / "pairs.tsv").write_text("".join(["text\ttext_pair\tlabel\n", *rows]))
+    training, held_out = ({pair.text.split()[-1] for pair in side} for side in IRRelevance(file=file)._pairs)
+    assert held_out and not training & held_out

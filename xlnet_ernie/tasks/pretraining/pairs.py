@@ -9,6 +9,7 @@ from pydantic import field_validator
 from xlnet_ernie.data import examples as tables
 from xlnet_ernie.data.repeats import normalised
 from xlnet_ernie.errors import FileError
+from xlnet_ernie.files import as_path
 from xlnet_ernie.tasks.pretraining.task import Example, SentenceTask
 from xlnet_ernie.tasks.pretraining.text import Passage, Random, Text
 
@@ -35,7 +36,7 @@ class PairTask(SentenceTask):
     @field_validator("file")
     @classmethod
     def _absolute(cls, file: Path | None) -> Path | None:
-        return file and file.expanduser().absolute()  # so that a later run can rehearse from anywhere
+        return file and as_path(file).absolute()  # so that a later run can rehearse from anywhere
 
     def unmet_need(self, text: Text) -> str | None:
         if self.file is None:
