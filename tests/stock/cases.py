@@ -13,7 +13,7 @@ import xlnet_ernie as xe
 from tests.corpus.samples import CHINESE, WORDS, sentencepiece, wordpiece
 from tests.models.toy import randomize
 from tests.samples import ENCODER
-from tests.text.tokenizer_examples import awkward_texts, small_tokenizer
+from tests.text.tokenizer_examples import awkward_texts, small_tokenizer, spelling_tokenizer
 from xlnet_ernie.exporting.stand_in import obstacle
 from xlnet_ernie.models.weights import build_backbone
 from xlnet_ernie.runtime.faster_form import read_faster_form
@@ -21,6 +21,7 @@ from xlnet_ernie.runtime.faster_form import read_faster_form
 TOKENIZERS = {
     "sentencepiece": sentencepiece,
     "wordpiece": wordpiece,
+    "bytes": spelling_tokenizer,
     "commas": partial(small_tokenizer, "sentencepiece"),  # with the published XLNet's digit-comma pieces
 }
 MODELS = {
@@ -32,6 +33,7 @@ MODELS = {
     "rank ernie wordpiece": xe.Ranker,
     "choice xlnet wordpiece": partial(xe.MultipleChoice, max_windows=2),
     "choice ernie sentencepiece": xe.MultipleChoice,
+    "choice xlnet bytes": xe.MultipleChoice,
     "tag xlnet commas": partial(xe.Tagger, labels=["PER", "地点"]),
     "tag ernie wordpiece": partial(xe.Tagger, labels=["PER"]),
     "qa xlnet wordpiece": partial(xe.QuestionAnswerer, abstains=True),

@@ -12,6 +12,7 @@ from tests.text.tokenizer_examples import (
     WORDPIECES,
     awkward_texts,
     small_tokenizer,
+    spelling_tokenizer,
     unigram_model,
     xlnet_ids,
 )
@@ -88,11 +89,12 @@ def test_offsets_count_original_characters():
 
 @pytest.mark.parametrize(
     ("kind", "settings"),
-    [("wordpiece", {}), ("sentencepiece", {}), ("sentencepiece", {"strip_accents": False})],
+    [("wordpiece", {}), ("sentencepiece", {}), ("sentencepiece", {"strip_accents": False}), ("bytes", {})],
 )
 def test_offsets_are_ordered_and_cover_every_letter(kind, settings):
     texts = awkward_texts(1000, seed=1)
-    rows = small_tokenizer(kind, **settings).encode_with_offsets(texts)
+    tokenizer = spelling_tokenizer() if kind == "bytes" else small_tokenizer(kind, **settings)
+    rows = tokenizer.encode_with_offsets(texts)
     for text, (_, starts, ends) in zip(texts, rows, strict=True):
         assert np.all((starts >= 0) & (starts <= ends) & (ends <= len(text))), ascii(text)
         assert np.all(np.diff(starts) >= 0), ascii(text)

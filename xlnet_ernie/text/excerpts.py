@@ -80,7 +80,7 @@ def _from_excerpts(
         kept = tf.where(tf.gather(done, row) & (wanted <= count if from_end else wanted < count))[:, 0]
 
         again = tf.where(~done)[:, 0]
-        longer = length if from_end else tf.minimum(size * _GROWTH, length)
+        longer = length if from_end else tf.where(size * _GROWTH * 4 < length, size * _GROWTH, length)
         return (
             tf.concat([queue[taken:], tf.gather(rows, again)], 0),
             tf.concat([sizes[taken:], tf.gather(longer, again)], 0),

@@ -48,6 +48,13 @@ def test_it_learns_and_keras_agrees_with_the_served_outputs(trained, monkeypatch
     )
 
 
+def test_predict_answers_a_labelled_dataset_in_the_order_of_its_rows(trained):
+    rows = [row for row in questions(40, 2) if len(row["choices"]) == 3]
+    texts, choices, labels = ([row[key] for row in rows] for key in ("text", "choices", "label"))
+    logits = trained.predict(trained.dataset(texts, choices, labels, batch_size=4), verbose=0)
+    assert logits.argmax(axis=1).tolist() == labels
+
+
 def test_padding_has_no_probability_and_is_not_read(trained, monkeypatch):
     choices = [["stone", "", "winter", ""], ["stone", "winter"]]
     padded, plain = trained.choose(["a", "a"], choices)["probabilities"]

@@ -15,12 +15,11 @@ from xlnet_ernie.errors import UserError
 from xlnet_ernie.layers.basic import Tensor, serializable
 from xlnet_ernie.tasks.finetuning.encoder import Row
 from xlnet_ernie.tasks.finetuning.features import Features, by_length, lay_out, padded
-from xlnet_ernie.tasks.finetuning.sentences import Batcher, SentenceModel
+from xlnet_ernie.tasks.finetuning.sentences import ABSENT, Batcher, SentenceModel
 from xlnet_ernie.tasks.finetuning.signature import Signature, rows_agree
 from xlnet_ernie.tasks.finetuning.task import Mistake, Outputs
 from xlnet_ernie.text.excerpts import first_tokens, last_tokens
 
-ABSENT = -1e9  # the logit of an option that is only padding
 LONGEST_QUESTION = 128  # tokens, as in XLNet's RACE script
 
 
@@ -51,6 +50,7 @@ class MultipleChoice(SentenceModel):
         """Batches of `batch_size` questions. A label is the number of the right option, counted from 0.
 
         With labels, and unless `shuffle` is false, rows are shuffled and batched with others of like length.
+        `predict` still answers in the order of the rows.
         """
         return self._dataset({"text": texts, "choices": choices}, labels, batch_size, shuffle, seed)
 
