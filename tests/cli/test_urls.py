@@ -30,6 +30,7 @@ def here(tmp_path, monkeypatch):
         "pretrain a.txt --out URL",
         "pretrain a.txt --out o --lexicon URL",
         "pretrain a.txt --out o --from URL",
+        "pretrain a.txt --out o --recipe URL",
         "report URL",
         "report MODEL --out URL",
         "finetune a.txt --task classify --from MODEL --out URL",
