@@ -138,7 +138,7 @@ def main():
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
 
-    print("| Run | Seed | Metric | Best epoch | By epoch | CPU minutes |\n|---|---|---|---|---|---|")
+    print("| Run | Seed | Metric | Last epoch | By epoch | CPU minutes |\n|---|---|---|---|---|---|")
     for name in options.names or RUNS:
         for seed in options.seed:
             started, scores = time.process_time(), list(train(RUNS[name], options, seed))

@@ -18,6 +18,7 @@ from xlnet_ernie.data.tables.names import ANSWERS, PASSAGES, QUESTIONS, normal
 from xlnet_ernie.data.tables.records import unnest
 from xlnet_ernie.data.tables.table import shorten
 from xlnet_ernie.errors import FileError
+from xlnet_ernie.files import as_path
 
 _KEYS = (
     "answerkey",
@@ -68,7 +69,7 @@ def open_choices(
     if columns.blank_labels == "none":
         raise FileError(path, "--blank-labels none does not apply to choice, where each row needs an answer")
     table = read_table(
-        Path(path),
+        as_path(path),
         names=columns.names,
         sheet=columns.sheet,
         header=columns.header,

@@ -18,6 +18,7 @@ from xlnet_ernie.data.stray_labels import refuse_stray_labels, refuse_total
 from xlnet_ernie.data.tables import Row, Table, read_table
 from xlnet_ernie.data.tables.prefixed import read_prefixed
 from xlnet_ernie.errors import FileError
+from xlnet_ernie.files import as_path
 
 __all__ = ["Columns", "Example", "open_examples", "read_examples"]
 
@@ -100,7 +101,7 @@ def table_of_texts(
     prefixed = partial(read_prefixed, labelled=labelled, asked=str(columns.label) == "1", known=known)
     options: dict[str, Any] = {"labelled": labelled, "has_columns": has_columns, "names": columns.names}
     table = read_table(
-        Path(path),
+        as_path(path),
         values=known,
         own_format=prefixed,
         sheet=columns.sheet,

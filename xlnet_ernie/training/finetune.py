@@ -83,6 +83,7 @@ def finetune(run: FineTuningRun) -> dict[str, float]:
     """Train or resume, write the model, and return its metrics. A tiny file may give none."""
     check_finetuning_folder(run.out, run.overwrite)
     with locked(run.out) if is_chief() else nullcontext():
+        check_finetuning_folder(run.out, run.overwrite)  # another run may have ended just now
         model_type = task_model(run.task)
         strategy = choose_strategy(run.tpu)
         rows = model_type.read_training(run.train, run.columns, run.limit)
