@@ -107,9 +107,11 @@ def test_query_takes_lists_and_prints_no_padding(exported, monkeypatch, capsys):
     ]
 
 
-def test_convert_says_that_it_leaves_the_head_out(trained, tmp_path, caplog):
+def test_convert_keeps_the_head(trained, tmp_path):
     write_hugging_face(trained.checkpoint(), tmp_path)
-    assert "left out: choice" in caplog.text
+    assert json.loads((tmp_path / "config.json").read_text())["architectures"][0].endswith(
+        "ForMultipleChoice"
+    )
 
 
 def test_mistakes_are_named(trained):
