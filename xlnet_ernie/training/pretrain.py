@@ -155,8 +155,10 @@ def _set_up(
         prepare = partial(PreparedCorpus.open, run.corpus)  # with whatever lexicon the run began
     else:
         corpus = corpus if trainer is None else trainer.lexicon.applied(corpus)
-        options = {"vocab_size": recipe.vocabulary_limit, "folder": run.corpus, "replace": not resuming}
-        prepare = partial(corpus.prepared, tokenizer, **options)
+        size = recipe.vocabulary_limit
+        prepare = partial(
+            corpus.prepared, tokenizer, vocab_size=size, folder=run.corpus, replace=not resuming
+        )
     prepared = prepare() if run.is_chief else None
     replicas.wait_for_all()
     if not (run.path / RUN_FILE).exists():
