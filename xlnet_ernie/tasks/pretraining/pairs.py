@@ -15,7 +15,10 @@ from xlnet_ernie.tasks.pretraining.text import Passage, Random, Text
 
 HELD_OUT_ONE_IN = 10
 SAMPLED_PAIRS = 2_000
-_OF_COLUMNS = {"text", "text_pair", "label", "header", "sheet", "encoding", "blank_labels"}
+_OF_COLUMNS = {
+    *("text", "text_pair", "label", "header", "sheet", "encoding"),
+    *("blank_labels", "skip_labels", "keep_labels", "merge_labels", "single_label"),
+}
 
 
 class PairTask(SentenceTask):
@@ -32,6 +35,10 @@ class PairTask(SentenceTask):
     sheet: str | None = None
     encoding: str | None = None
     blank_labels: str | None = None
+    skip_labels: tuple[str, ...] = ()
+    keep_labels: tuple[str, ...] = ()
+    merge_labels: bool = False
+    single_label: bool = False
 
     @field_validator("file")
     @classmethod
