@@ -16,7 +16,6 @@ import xlnet_ernie as xe
 from tests.compatibility import stored
 from tests.models.toy import randomize
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint
-from xlnet_ernie.checkpoints.record import read_record
 from xlnet_ernie.checkpoints.store import Store
 from xlnet_ernie.cli.main import app
 from xlnet_ernie.text.wordpiece import WordPieceTokenizer
@@ -58,7 +57,7 @@ def interrupted(text, folder, step, out):
 
 
 def write_inputs():
-    """The prose of two pages, and its lines with labels that cannot be learnt: an early epoch may win."""
+    """The prose of two pages, and its lines with labels."""
     rows = [
         {"text": line.strip(), "label": ["even", "odd"][len(line) % 2]}
         for page in ("docs/how-it-works.md", "README.zh.md")
@@ -68,7 +67,7 @@ def write_inputs():
         if len(line) > 5
     ]
     Path("lines.jsonl").write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
-    documents = ["\n".join(row["text"] for row in rows[at : at + 3]) for at in range(0, len(rows), 2)]
+    documents = ["\n".join(row["text"] for row in rows[at : at + 4]) for at in range(0, len(rows), 4)]
     Path("text.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in documents))
     Path("recipe.yaml").write_text(RECIPE)
 
@@ -105,7 +104,6 @@ def main(out):
     shutil.copytree("pretraining", "models/xlnet", ignore=shutil.ignore_patterns(".*", "logs", "checkpoints"))
     expected["finetuning"] = interrupted(stored.FINETUNE, "finetuning", 8, out)
     shutil.copytree("finetuning", "models/finetuned", ignore=shutil.ignore_patterns(".*"))
-    assert read_record(Path("finetuning")).kept_epoch == 1, "the checkpoint should hold the best epoch"
     write_heads(Path("models"))
     expected |= {path.as_posix(): stored.of_model(path) for path in sorted(Path("models").iterdir())}
     for name in ("corpus", "models", "recipe.yaml", "lines.jsonl"):

@@ -41,7 +41,11 @@ def test_a_recipe_resumes_its_run_to_the_same_end(release, cli):
 def test_finetuning_resumes_to_the_same_end(release, cli):
     printed = cli(*stored.FINETUNE.split())
     assert "Resuming at step" in cli.stderr
-    stored.assert_reproduced(stored.of_run(printed, Path("finetuning")), expected(release, "finetuning"))
+    found, then = stored.of_run(printed, Path("finetuning")), expected(release, "finetuning")
+    record = json.loads((release / "models/finetuned/finetuning.json").read_text(encoding="utf-8"))
+    # Version 1 went back to an earlier epoch. Its record has the last one's scores, which must be ours.
+    same = then if record["kept_epoch"] == record["epochs"] else {"losses": then["losses"]}
+    stored.assert_reproduced(found, same | record["scores"][-1])
 
 
 def test_records_of_runs_give_their_reports(release, cli):
