@@ -151,7 +151,10 @@ def test_the_monitoring_file(parsed, tmp_path, text, path):
     [
         ("", "nothing to serve"),
         ("TOY --model_base_path=TOY", "not both"),
-        ("--model_base_path=s3://bucket/model", "not a local path"),
+        ("TOY --model_config_file=models", "not both"),
+        ("--model_base_path=s3://bucket/model", "s3://bucket/model: is a URL"),
+        ("gs://bucket/model", "gs://bucket/model: is a URL"),
+        ("--model_config_file=gs://bucket/models", "is a URL"),
         ("--model_config_file=nothing", "nothing: cannot be read"),
         ("TOY --enable_bathcing", "Did you mean '--enable_batching'"),
         ("TOY --rest_port=1", "Did you mean '--rest-port'"),

@@ -206,7 +206,7 @@ def test_grpc_messages_that_never_arrive_are_cancelled_when_they_crowd_others(to
 
     with Server(toys, limits=Limits(waiting=1)) as server, connect(server.port) as channel:
         send = channel.stream_unary("/tensorflow.serving.PredictionService/Predict")
-        stalled = [send.future(never()) for _ in range(40 if short_of == "threads" else 3)]
+        stalled = [send.future(never()) for _ in range(40 if short_of == "threads" else 6)]
         try:
             reply = PredictionServiceStub(channel).Predict(request(text=["a"]), timeout=PATIENCE / 2)
             assert tf.make_ndarray(reply.outputs["score"]).tolist() == [2]

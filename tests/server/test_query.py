@@ -51,7 +51,7 @@ def test_a_call_finds_the_model_when_another_thread_has_just_learnt_its_name(cli
 
 def test_signatures(client):
     signatures = client.signatures()
-    assert list(signatures) == ["choose", "count", "parse", "serving_default"]
+    assert list(signatures) == ["choose", "count", "parse", "serving_default", "spin", "split"]
     assert signatures["count"].inputs == {"ids": TensorSpec(np.dtype("int32"), (None, None))}
 
 
@@ -79,7 +79,8 @@ def test_a_wrong_name_is_not_replaced(server):
 
 
 def test_query_takes_arguments(ask):
-    assert ask("A", "好") == ([{"label": "a", "score": 2}, {"label": "好", "score": 6}], None)
+    rows = [{"row": 1, "label": "a", "score": 2}, {"row": 2, "label": "好", "score": 6}]
+    assert ask("A", "好") == (rows, None)
     assert "JSON objects" in str(ask("A", "--signature", "choose")[1])
 
 
@@ -96,5 +97,5 @@ def test_query_reads_json_lines_and_answers_those_before_a_bad_one(ask):
 
 def test_query_says_where_a_refused_request_began(ask):
     rows, error = ask("--signature", "parse", "--batch-size", "2", stdin="1\n2\nx\n")
-    assert rows == [{"number": 1}, {"number": 2}]
+    assert rows == [{"row": 1, "number": 1}, {"row": 2, "number": 2}]
     assert "starts at row 3" in str(error)

@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 LIMITS = "Limits"
+# A short call changes threads dozens of times, and waits this long each time while a large one is decoded.
+SWITCH_SECONDS = 0.0005
 
 
 class Command(TyperCommand):
@@ -142,6 +145,7 @@ def _run(server: "Server") -> None:
     import_module("xlnet_ernie.server.grpc_api")
     gc.collect()
     gc.freeze()
+    sys.setswitchinterval(SWITCH_SECONDS)
     with server:
         signals.get()
         draining = True

@@ -1,6 +1,5 @@
 """From `serve`'s options and the stock flags to a server's settings."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from xlnet_ernie.server.config_files import read_batching, read_metrics_path, re
 from xlnet_ernie.server.folders import local_path
 from xlnet_ernie.server.options import METRICS_PATH
 
-log = logging.getLogger(__name__)
 Flags = Mapping[str, Any]
 
 
@@ -20,7 +18,7 @@ def models(flags: Flags, folder: str | None, name: str | None) -> dict[str, Any]
     """The Server's arguments that say what to serve."""
     if flags["model_config_file"]:
         if folder:
-            log.warning("%s is not served, as --model_config_file lists the models.", folder)
+            raise UserError(f"give DIR ({folder}) or --model_config_file, not both")
         return {"config_file": flags["model_config_file"]}
     name = flags["model_name"] or name
     if folder and flags["model_base_path"]:

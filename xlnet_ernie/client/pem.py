@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from xlnet_ernie.errors import FileError, UserError
+from xlnet_ernie.files import as_path
 
 File = str | os.PathLike[str]
 
 
 def read_pem(path: File) -> bytes:
     try:
-        content = Path(path).read_bytes()
+        content = as_path(path).read_bytes()
     except OSError as error:
         raise FileError(path, f"cannot be read: {error.strerror}") from None
     if b"-----BEGIN " not in content:

@@ -49,7 +49,7 @@ class GraphModel:
         inputs: Mapping[str, ArrayLike],
         outputs: Sequence[str] = (),
         timeout: float | None = None,
-        beside: tuple[Sequence[Any], Mapping[Any, Any]] = ((), {}),
+        beside: tuple[Sequence[Any], Mapping[Any, Any]] | None = None,
     ) -> Outputs:
         """`outputs` are all of the signature's, unless they are named. `beside` is more to run and feed."""
         signature = self.signature_defs[name]
@@ -59,7 +59,9 @@ class GraphModel:
         }
         fetches = {key: signature.outputs[key].name for key in outputs or signature.outputs}
         options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(timeout * 1000)) if timeout else None
-        return dict(self.session.run((fetches, beside[0]), {**feeds, **beside[1]}, options=options)[0])
+        if beside:
+            return dict(self.session.run((fetches, beside[0]), {**feeds, **beside[1]}, options=options)[0])
+        return dict(self.session.run(fetches, feeds, options=options))
 
 
 def read_meta_graph(folder: Path) -> Any:

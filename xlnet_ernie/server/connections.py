@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import count
 
 from aiohttp import web
 
@@ -46,7 +47,7 @@ class Connections:
         """Until it is cancelled."""
         listener.setblocking(False)
         listener.listen(BACKLOG)
-        while True:
+        for number in count(1):
             try:
                 accepted, _ = await asyncio.get_running_loop().sock_accept(listener)
             except OSError:  # such as too many open files, until the closed ones are let go
@@ -60,7 +61,8 @@ class Connections:
                 protocol = self._server()
                 self._open[protocol] = connection = _Connection(accepted)
                 connection.opening = asyncio.create_task(self._begin(protocol, accepted))
-            await asyncio.sleep(0)
+            if not number % (self._most // 32 + 1):  # so that none makes way before it has been read
+                await asyncio.sleep(0)
 
     async def close_idle(self) -> None:
         """Until it is cancelled."""

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from xlnet_ernie.errors import FileError, UserError
+from xlnet_ernie.files import as_path
 
 Stamp = frozenset[tuple[Path, int, int]]
 
@@ -12,11 +13,9 @@ Stamp = frozenset[tuple[Path, int, int]]
 def local_path(given: str | os.PathLike[str]) -> Path:
     """The stock server also reads gs://, s3:// and hdfs://. This one contacts no such store."""
     text = os.fspath(given).removeprefix("file://")
-    if re.match(r"[a-z][a-z0-9+.-]+://", text, re.IGNORECASE):
-        raise UserError(f"{text} is not a local path. Mount it, or copy it to this machine.")
     if "\0" in text:
         raise UserError(f"{text!r} is not a path")
-    return Path(text)
+    return as_path(text)
 
 
 def find_versions(folder: Path) -> dict[int, Path]:

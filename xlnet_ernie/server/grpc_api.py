@@ -33,7 +33,7 @@ from xlnet_ernie.server.health import GrpcHealth
 from xlnet_ernie.server.inputs import claimed_bytes, read_inputs
 from xlnet_ernie.server.limits import Limits
 from xlnet_ernie.server.model import signature_name
-from xlnet_ernie.server.room import LEAST_ROOM_BYTES, REPLY_BYTES_PER_VALUE, SMALL_BYTES, Claim
+from xlnet_ernie.server.room import REPLY_BYTES_PER_VALUE, SMALL_BYTES, Claim
 from xlnet_ernie.server.shedding import Shedder
 from xlnet_ernie.server.status import Refusal, as_refusal, invalid, unimplemented
 from xlnet_ernie.server.tls import Tls
@@ -94,8 +94,6 @@ class Services(
             if not context.add_callback(partial(room.release, claim)):
                 raise CancelledError
             room.hold(claim, size := len(received[0]))
-            if size <= SMALL_BYTES:
-                size = claimed_bytes(_parsed(received[0], self.core.limits), self.core.limits)
             answer = self._do(size, context, partial(self._queue, received, spec, claim, context))
             if not context.add_callback(answer.cancel):
                 answer.cancel()
@@ -120,12 +118,16 @@ class Services(
         spec.name = request.model_spec.name
         model, signature = core.model(request.model_spec), signature_name(request.model_spec)
         spec.signature_name, spec.version.value = signature, model.version
-        core.room.hold(claim, max(size, min(claimed_bytes(request, core.limits), core.limits.request_bytes)))
-        inputs = read_inputs(request, model, signature, core.limits)
-        timeout = context.time_remaining()
-        return core.predict(
-            model, signature, inputs, list(request.output_filter), timeout if timeout < NO_DEADLINE else None
-        )
+        claimed = min(claimed_bytes(request, core.limits), core.limits.request_bytes)
+        core.room.hold(claim, max(size, claimed))
+
+        def queue() -> Answer:
+            inputs, left = read_inputs(request, model, signature, core.limits), context.time_remaining()
+            timeout = left if left < NO_DEADLINE else None
+            return core.predict(model, signature, inputs, list(request.output_filter), timeout)
+
+        # A large message is in its thread already. A small one may claim a large shape.
+        return queue() if size > SMALL_BYTES else self._do(claimed, context, queue)
 
     def _write(self, spec: Any, outputs: Arrays) -> bytes:
         reply = PredictResponse(model_spec=spec)
@@ -172,7 +174,7 @@ class GrpcApi:
         limits, unix_socket = core.limits, core.options.grpc_socket
         threads, services = limits.workers + limits.waiting + SPARE_THREADS, Services(core)
         self._threads = ThreadPoolExecutor(threads, "grpc")
-        self._arrivals = Arrivals(LEAST_ROOM_BYTES, threads - SPARE_THREADS // 2)
+        self._arrivals = Arrivals(core.room, threads - SPARE_THREADS // 2)
         options = {
             "grpc.so_reuseport": 0,  # With it, two servers would silently share one port.
             "grpc.max_receive_message_length": limits.request_bytes,

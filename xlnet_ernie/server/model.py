@@ -87,7 +87,7 @@ class Model:
         # Always every output: each other subset would be a new graph to optimise, and a cold one.
         fetched = [name for name in specs if specs[name].dtype is not None]
         try:
-            with self._stopper.watching(signature, answer) if answer else nullcontext(((), {})) as beside:
+            with self._stopper.watching(signature, answer) if answer else nullcontext() as beside:
                 results = self._graph.run(signature, inputs, fetched, timeout, beside)
         except tf.errors.OpError as error:
             raise runtime_refusal(error) from None

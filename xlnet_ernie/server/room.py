@@ -43,6 +43,11 @@ class Room:
         # Decoding takes several times a request's size, and each busy thread slows all the others.
         self._medium, self._large = ThreadPoolExecutor(1, "medium"), ThreadPoolExecutor(1, "large")
 
+    @property
+    def free(self) -> int:
+        with self._lock:
+            return self._most - sum(claim.size for claim in self._claims)
+
     def thread_for(self, size: int) -> ThreadPoolExecutor:
         return self._medium if size <= MEDIUM_BYTES else self._large
 
@@ -59,6 +64,7 @@ class Room:
                 self._drop(stalled)
                 stalled.cut()
             if claim.is_over or (excess > 0 and others and size > SMALL_BYTES):
+                self._released += size
                 raise Refusal(StatusCode.UNAVAILABLE, FULL)
             claim.size = size
             self._claims.add(claim)

@@ -60,7 +60,8 @@ class Slices:
             dtype = self._answered[0][1][name].dtype
             whole[name] = np.full(shape, b"" if dtype.kind == "O" else 0, dtype)
             for rows, outputs in self._answered:
-                whole[name][(rows, *map(slice, outputs[name].shape[1:]))] = outputs[name]
+                widths = [slice(width) for width in outputs[name].shape[1:]]
+                whole[name][:, *widths][rows] = outputs[name]
         return whole
 
     def _next_rows(self) -> np.ndarray:
