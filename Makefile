@@ -15,7 +15,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 slow: $(VENV)/.installed-dev
-	tests/distribution/loopback-only $(BIN)/pytest -m slow
+	tests/training/loopback-only $(BIN)/pytest -m slow
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/pytest -m docs tests/docs

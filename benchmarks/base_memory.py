@@ -21,8 +21,8 @@ tune_for_training()
 import keras
 
 import xlnet_ernie as xe
-from xlnet_ernie.training.pretrainer import untrained
-from xlnet_ernie.training.recipe import Recipe
+from xlnet_ernie.pretraining.pretrainer import untrained
+from xlnet_ernie.pretraining.recipe import Recipe
 
 RECIPE = Path(__file__).parents[1] / "train" / "xlnet-base.yaml"
 

@@ -123,7 +123,7 @@ def baseline(run, model, training, rows):
 
 def measure(name, run, options):
     from xlnet_ernie.data.examples import Columns
-    from xlnet_ernie.tasks.finetuning.catalog import load_model
+    from xlnet_ernie.finetuning.catalog import load_model
 
     started = sum(os.times()[:4])
     train, held_out = (

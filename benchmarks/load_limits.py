@@ -40,9 +40,9 @@ class Ports(NamedTuple):
 
 def export_tiny(table, folder):
     import xlnet_ernie as xe
+    from xlnet_ernie.pretraining.pretrainer import untrained
+    from xlnet_ernie.pretraining.recipe import Recipe
     from xlnet_ernie.text.vocabulary import train_tokenizer
-    from xlnet_ernie.training.pretrainer import untrained
-    from xlnet_ernie.training.recipe import Recipe
 
     texts = [row.text for row in read_examples(table, labelled=False)]
     start = untrained(Recipe(size="tiny"), train_tokenizer(texts, VOCABULARY))

@@ -8,15 +8,15 @@ import keras
 import numpy as np
 
 import xlnet_ernie as xe
-from xlnet_ernie.checkpoints.converting import write_hugging_face
 from xlnet_ernie.checkpoints.folder import save_model
+from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
 from xlnet_ernie.config import SIZES
 from xlnet_ernie.layers.masks import permutation_mask
-from xlnet_ernie.runtime.faster_form import read_faster_form
+from xlnet_ernie.pretraining.pretrainer import untrained
+from xlnet_ernie.pretraining.recipe import Recipe
+from xlnet_ernie.pretraining.tasks.rows import IGNORE
 from xlnet_ernie.runtime.graph_model import read_meta_graph
-from xlnet_ernie.tasks.pretraining.rows import IGNORE
-from xlnet_ernie.training.pretrainer import untrained
-from xlnet_ernie.training.recipe import Recipe
+from xlnet_ernie.runtime.litert.stored import read_faster_form
 
 BATCHES = 4
 

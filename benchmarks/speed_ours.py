@@ -16,8 +16,8 @@ class InProcess:
     """An export, loaded and run as the server does it."""
 
     def __init__(self, versions, signature, plain=False):
-        from xlnet_ernie.runtime.faster_form import read_faster_form
         from xlnet_ernie.runtime.graph_model import GraphModel
+        from xlnet_ernie.runtime.litert.stored import read_faster_form
 
         self._model = GraphModel(versions / "1", None if plain else read_faster_form(versions / "1"))
         self._signature = signature

@@ -10,21 +10,21 @@ if TYPE_CHECKING:
     from xlnet_ernie import layers, tasks
     from xlnet_ernie.config import EncoderConfig
     from xlnet_ernie.corpus.source import Corpus
-    from xlnet_ernie.distribution.resuming import Checkpoints
-    from xlnet_ernie.distribution.strategy import choose_strategy
     from xlnet_ernie.errors import UserError
     from xlnet_ernie.exporting.saved_model import export
+    from xlnet_ernie.finetuning.tasks.choice import MultipleChoice
+    from xlnet_ernie.finetuning.tasks.classify import TextClassifier
+    from xlnet_ernie.finetuning.tasks.qa.task import QuestionAnswerer
+    from xlnet_ernie.finetuning.tasks.rank import Ranker
+    from xlnet_ernie.finetuning.tasks.regress import TextRegressor
+    from xlnet_ernie.finetuning.tasks.tag.task import Tagger
     from xlnet_ernie.models.ernie import Ernie
     from xlnet_ernie.models.xlnet import XLNet
-    from xlnet_ernie.tasks.finetuning.choice import MultipleChoice
-    from xlnet_ernie.tasks.finetuning.classify import TextClassifier
-    from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
-    from xlnet_ernie.tasks.finetuning.qa import QuestionAnswerer
-    from xlnet_ernie.tasks.finetuning.rank import Ranker
-    from xlnet_ernie.tasks.finetuning.regress import TextRegressor
-    from xlnet_ernie.tasks.finetuning.tag import Tagger
+    from xlnet_ernie.pretraining.pretrainer import Pretrainer
+    from xlnet_ernie.runtime.encoder import TextEncoder
     from xlnet_ernie.training.optimizer import optimizer
-    from xlnet_ernie.training.pretrainer import Pretrainer
+    from xlnet_ernie.training.resuming import Checkpoints
+    from xlnet_ernie.training.strategy import choose_strategy
 
 __version__ = "0.1.0"
 __all__ = [
@@ -51,21 +51,21 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Checkpoints": "distribution.resuming",
+    "Checkpoints": "training.resuming",
     "Corpus": "corpus.source",
     "EncoderConfig": "config",
     "Ernie": "models.ernie",
-    "MultipleChoice": "tasks.finetuning.choice",
-    "Pretrainer": "training.pretrainer",
-    "QuestionAnswerer": "tasks.finetuning.qa",
-    "Ranker": "tasks.finetuning.rank",
-    "Tagger": "tasks.finetuning.tag",
-    "TextClassifier": "tasks.finetuning.classify",
-    "TextEncoder": "tasks.finetuning.encoder",
-    "TextRegressor": "tasks.finetuning.regress",
+    "MultipleChoice": "finetuning.tasks.choice",
+    "Pretrainer": "pretraining.pretrainer",
+    "QuestionAnswerer": "finetuning.tasks.qa.task",
+    "Ranker": "finetuning.tasks.rank",
+    "Tagger": "finetuning.tasks.tag.task",
+    "TextClassifier": "finetuning.tasks.classify",
+    "TextEncoder": "runtime.encoder",
+    "TextRegressor": "finetuning.tasks.regress",
     "UserError": "errors",
     "XLNet": "models.xlnet",
-    "choose_strategy": "distribution.strategy",
+    "choose_strategy": "training.strategy",
     "export": "exporting.saved_model",
     "optimizer": "training.optimizer",
 }

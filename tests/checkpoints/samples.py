@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning, TaskRecord
-from xlnet_ernie.checkpoints.names import HEADS, backbone_entries
+from xlnet_ernie.checkpoints.hugging_face.names import HEADS, backbone_entries
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.text.wordpiece import WordPieceTokenizer
 

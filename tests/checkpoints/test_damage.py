@@ -10,8 +10,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.checkpoints.samples import LABELS, assert_same_model, edit_json, random_checkpoint
-from xlnet_ernie.checkpoints.converting import write_hugging_face
 from xlnet_ernie.checkpoints.folder import MARKER, WEIGHTS, save_model
+from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
 from xlnet_ernie.checkpoints.loading import load_checkpoint, load_model_tokenizer
 from xlnet_ernie.errors import FileError
 from xlnet_ernie.text.loading import load_tokenizer

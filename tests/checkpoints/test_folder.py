@@ -7,8 +7,8 @@ import pytest
 
 from tests.checkpoints.samples import assert_same_model, edit_json, random_checkpoint
 from xlnet_ernie.checkpoints.checkpoint import InputFile, TaskRecord
-from xlnet_ernie.checkpoints.converting import write_hugging_face
 from xlnet_ernie.checkpoints.folder import MARKER, WEIGHTS, save_model, write_model
+from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
 from xlnet_ernie.checkpoints.loading import load_checkpoint, load_model_tokenizer
 from xlnet_ernie.checkpoints.record import RECORD_FILE
 from xlnet_ernie.errors import FileError, UserError

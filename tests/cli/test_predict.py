@@ -1,7 +1,7 @@
 import json
 
 import xlnet_ernie as xe
-from tests.tasks.finetuning.small import untrained
+from tests.finetuning.small import untrained
 
 
 def test_each_answer_has_its_row(cli, tmp_path):

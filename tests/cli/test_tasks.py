@@ -8,9 +8,9 @@ import pytest
 
 import xlnet_ernie as xe
 from tests.data.forms import as_csv, as_json_lines
+from tests.finetuning.small import untrained
 from tests.samples import labelled
-from tests.tasks.finetuning.small import untrained
-from xlnet_ernie.tasks.finetuning import catalog
+from xlnet_ernie.finetuning import catalog
 
 pytestmark = pytest.mark.slow
 

@@ -14,9 +14,9 @@ from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse,
 from tensorflow_serving.apis.predict_pb2 import PredictResponse
 
 import xlnet_ernie as xe
+from tests.finetuning.small import untrained
 from tests.samples import TEXTS
 from tests.serving.image import entrypoint, modules_outside, run, without
-from tests.tasks.finetuning.small import untrained
 
 pytestmark = pytest.mark.slow
 needs_grpcurl = pytest.mark.skipif(

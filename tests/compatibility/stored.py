@@ -6,7 +6,7 @@ import numpy as np
 
 import xlnet_ernie as xe
 from xlnet_ernie.corpus.prepared import PreparedCorpus
-from xlnet_ernie.tasks.finetuning.catalog import load_model
+from xlnet_ernie.finetuning.catalog import load_model
 
 PROBES = ["One encoder goes the whole way.", "学新任务时复习旧任务。"]
 PRETRAIN = "pretrain corpus --recipe recipe.yaml --out pretraining --json"

@@ -8,13 +8,13 @@ import pydantic
 import typer
 
 import xlnet_ernie as xe
-from tests.tasks.finetuning.small import untrained
+from tests.finetuning.small import untrained
 from xlnet_ernie import client, server
 from xlnet_ernie.cli import stock_flags
 from xlnet_ernie.cli.main import app
-from xlnet_ernie.tasks.finetuning.fitting import FittedModel
+from xlnet_ernie.pretraining.recipe import Recipe
 from xlnet_ernie.text.tokenizer import Tokenizer
-from xlnet_ernie.training.recipe import Recipe
+from xlnet_ernie.training.fitting import FittedModel
 
 MODULES = {"xe": xe, "xe.tasks": xe.tasks, "xe.layers": xe.layers, "client": client, "server": server}
 _ENCODER = "from_pretrained embed encode_document save_pretrained"

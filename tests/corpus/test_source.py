@@ -10,8 +10,8 @@ from xlnet_ernie.checkpoints.source import MARKER
 from xlnet_ernie.corpus.source import Corpus
 from xlnet_ernie.corpus.split import ENTITY_START
 from xlnet_ernie.errors import FileError, UserError
-from xlnet_ernie.training.recipe import Recipe
-from xlnet_ernie.training.run_folder import RunFolder
+from xlnet_ernie.pretraining.recipe import Recipe
+from xlnet_ernie.pretraining.run_folder import RunFolder
 
 
 @pytest.fixture

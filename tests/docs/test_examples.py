@@ -12,7 +12,8 @@ from tests.docs import workspace
 from tests.docs.pages import PAGES, examples
 from tests.docs.reader import Reader
 from xlnet_ernie.config import SIZES, Size
-from xlnet_ernie.training import examiner, roster
+from xlnet_ernie.pretraining import evaluator as examiner
+from xlnet_ernie.pretraining import task_set as roster
 
 pytestmark = pytest.mark.docs
 
@@ -39,8 +40,8 @@ def given(tmp_path_factory):
 def at_tiny_size(monkeypatch):
     for name in SIZES:
         monkeypatch.setitem(SIZES, name, TINY)
-    plan = roster.Roster.schedule
-    monkeypatch.setattr(roster.Roster, "schedule", lambda self, _, sides=(): plan(self, STEPS, sides))
+    plan = roster.TaskSet.schedule
+    monkeypatch.setattr(roster.TaskSet, "schedule", lambda self, _, sides=(): plan(self, STEPS, sides))
     monkeypatch.setattr(roster, "BUILT_IN", {"permutation_lm": None})  # the tasks of a run that names none
     monkeypatch.setattr(examiner, "HELD_OUT_TOKENS", 256)
 

@@ -9,8 +9,8 @@ import trustme
 
 import xlnet_ernie as xe
 from tests.corpus.samples import random_documents, write_corpus
+from tests.finetuning.small import untrained
 from tests.samples import labelled
-from tests.tasks.finetuning.small import untrained
 
 REPOSITORY = Path(__file__).parents[2]
 # A folder of such a name is taken in place of the hub's model.

@@ -7,7 +7,7 @@ import tensorflow as tf
 import xlnet_ernie as xe
 from tests.samples import checkpoint
 from xlnet_ernie.models.weights import build_backbone
-from xlnet_ernie.tasks.finetuning.signature import Signature
+from xlnet_ernie.runtime.signature import Signature
 
 _start = cache(checkpoint)
 

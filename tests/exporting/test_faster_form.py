@@ -9,13 +9,13 @@ import xlnet_ernie as xe
 from tests.exporting.custom import Custom, scaled
 from tests.models import toy
 from tests.samples import TEXTS, checkpoint
-from xlnet_ernie.exporting import lite_blocks
-from xlnet_ernie.exporting.stand_in import StandIn
 from xlnet_ernie.layers.basic import precision
 from xlnet_ernie.models.weights import build_backbone
-from xlnet_ernie.runtime.faster_form import DECLARATION_FILE, MODEL_FILE, aligned, read_faster_form
 from xlnet_ernie.runtime.graph_model import GraphModel
-from xlnet_ernie.runtime.lite import LiteModel, usable_cores
+from xlnet_ernie.runtime.litert import blocks as lite_blocks
+from xlnet_ernie.runtime.litert.interpreter import LiteModel, usable_cores
+from xlnet_ernie.runtime.litert.stand_in import StandIn
+from xlnet_ernie.runtime.litert.stored import DECLARATION_FILE, MODEL_FILE, aligned, read_faster_form
 from xlnet_ernie.server import Options
 from xlnet_ernie.server.model import Model
 
@@ -140,7 +140,7 @@ def test_int8_is_refused_with_the_reason(tmp_path):
 
 def test_threads_keep_to_a_containers_quota(monkeypatch, tmp_path):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr("xlnet_ernie.runtime.lite._CGROUP", tmp_path)
+    monkeypatch.setattr("xlnet_ernie.runtime.litert.interpreter._CGROUP", tmp_path)
     (tmp_path / "cpu").mkdir()
     for name, content, cores in (
         ("cpu/cpu.cfs_period_us", "100000", 64),

@@ -11,7 +11,7 @@ from tests.exporting.custom import Custom, scaled
 from xlnet_ernie.checkpoints.record import RECORD_FILE, FineTuningRecord, Quote
 from xlnet_ernie.exporting.provenance import provenance
 from xlnet_ernie.exporting.saved_model import publish
-from xlnet_ernie.training.run_folder import RUN_FILE, RunRecord
+from xlnet_ernie.pretraining.run_folder import RUN_FILE, RunRecord
 
 
 @pytest.fixture(scope="module")

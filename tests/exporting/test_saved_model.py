@@ -8,8 +8,8 @@ import xlnet_ernie as xe
 from tests.models.toy import randomize
 from tests.samples import TEXTS, checkpoint
 from xlnet_ernie.client import Client
-from xlnet_ernie.runtime.faster_form import read_faster_form
 from xlnet_ernie.runtime.graph_model import GraphModel
+from xlnet_ernie.runtime.litert.stored import read_faster_form
 from xlnet_ernie.server import Server
 
 

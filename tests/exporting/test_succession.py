@@ -10,7 +10,7 @@ import xlnet_ernie as xe
 from tests.exporting.custom import Custom, lengths
 from tests.samples import checkpoint
 from xlnet_ernie.exporting.succession import check_succession
-from xlnet_ernie.tasks.finetuning.signature import Signature
+from xlnet_ernie.runtime.signature import Signature
 
 
 class Toy(Custom):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from xlnet_ernie.checkpoints.names import HEADS, backbone_entries
+from xlnet_ernie.checkpoints.hugging_face.names import HEADS, backbone_entries
 from xlnet_ernie.models.heads import ClassHead, VocabularyHead
 from xlnet_ernie.models.weights import named_variables, set_weights
 

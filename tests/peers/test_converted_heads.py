@@ -6,7 +6,7 @@ import pytest
 import xlnet_ernie as xe
 from tests.checkpoints.samples import fine_tuned
 from tests.peers.model_peer import assert_agrees, run_jobs
-from xlnet_ernie.checkpoints.converting import write_hugging_face
+from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
 
 pytestmark = pytest.mark.peers
 

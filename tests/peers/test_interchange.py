@@ -17,7 +17,7 @@ from tests.peers.model_peer import (
     our_inputs,
     run_jobs,
 )
-from xlnet_ernie.checkpoints.converting import write_hugging_face
+from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
 from xlnet_ernie.checkpoints.loading import load_checkpoint
 from xlnet_ernie.checkpoints.tensor_files import read_tensors
 from xlnet_ernie.errors import FileError

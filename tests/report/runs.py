@@ -2,8 +2,8 @@
 
 from xml.etree import ElementTree
 
-from xlnet_ernie.training.recipe import Recipe
-from xlnet_ernie.training.run_folder import RunFolder
+from xlnet_ernie.pretraining.recipe import Recipe
+from xlnet_ernie.pretraining.run_folder import RunFolder
 
 STAGES = [{"words": 1000}, {"words": 500, "order": 2500}]
 

@@ -14,9 +14,9 @@ from tests.corpus.samples import CHINESE, WORDS, sentencepiece, wordpiece
 from tests.models.toy import randomize
 from tests.samples import ENCODER
 from tests.text.tokenizer_examples import awkward_texts, small_tokenizer, spelling_tokenizer
-from xlnet_ernie.exporting.stand_in import obstacle
 from xlnet_ernie.models.weights import build_backbone
-from xlnet_ernie.runtime.faster_form import read_faster_form
+from xlnet_ernie.runtime.litert.stand_in import obstacle
+from xlnet_ernie.runtime.litert.stored import read_faster_form
 
 TOKENIZERS = {
     "sentencepiece": sentencepiece,

@@ -1,14 +1,3 @@
-import pytest
+from tests.pretraining.conftest import corpus, corpus_file
 
-import xlnet_ernie as xe
-from tests.corpus.samples import random_documents, write_corpus
-
-
-@pytest.fixture(scope="session")
-def corpus_file(tmp_path_factory):
-    return write_corpus(tmp_path_factory.mktemp("corpus") / "documents.jsonl", random_documents(120))
-
-
-@pytest.fixture(scope="session")
-def corpus(corpus_file):
-    return xe.Corpus(corpus_file)
+__all__ = ["corpus", "corpus_file"]

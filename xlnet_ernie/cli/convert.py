@@ -29,7 +29,7 @@ def convert(
         raise FileError(out, "holds the model that is being converted. Choose another folder.")
     check_conversion_folder(out, overwrite)
 
-    from xlnet_ernie.checkpoints.converting import write_hugging_face
+    from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
     from xlnet_ernie.checkpoints.loading import load_checkpoint
 
     write_hugging_face(

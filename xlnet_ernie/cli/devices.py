@@ -36,7 +36,7 @@ def as_worker() -> Iterator[bool]:
 
     After an orderly exit it would count as finished, and the others might wait for it for ever.
     """
-    from xlnet_ernie.distribution.cluster import find_cluster
+    from xlnet_ernie.training.cluster import find_cluster
 
     if (cluster := find_cluster()) is None:
         yield True

@@ -27,8 +27,8 @@ def evaluate(
 
     check_source(model)
 
-    from xlnet_ernie.tasks.finetuning.catalog import load_model
-    from xlnet_ernie.tasks.finetuning.task import TaskModel
+    from xlnet_ernie.finetuning.catalog import load_model
+    from xlnet_ernie.finetuning.model import TaskModel
 
     loaded = load_model(model, max_length, max_windows)
     if not isinstance(loaded, TaskModel):

@@ -32,6 +32,6 @@ def export(
     check_versions_folder(out)
 
     from xlnet_ernie.exporting.saved_model import publish
-    from xlnet_ernie.tasks.finetuning.catalog import load_model
+    from xlnet_ernie.finetuning.catalog import load_model
 
     print(publish(load_model(model, max_length, max_windows), out, source, int8, allow_breaking))

@@ -84,7 +84,7 @@ def finetune(
     """Fine-tune a model on labelled text. The same command again resumes."""
     from xlnet_ernie.checkpoints.source import check_source
     from xlnet_ernie.data.readers import reader_of
-    from xlnet_ernie.training.run_folder import check_finetuning_folder
+    from xlnet_ernie.pretraining.run_folder import check_finetuning_folder
 
     if learning_rate is not None and not 0 < learning_rate < float("inf"):
         raise UserError(f"the learning rate must be positive, not {learning_rate}")
@@ -96,8 +96,8 @@ def finetune(
     if read and train.is_file() and train.stat().st_size <= LARGEST_READ_TWICE:
         _rehearse(lambda: read(train, columns, limit=limit))
 
-    from xlnet_ernie.training.finetune import FineTuningRun
-    from xlnet_ernie.training.finetune import finetune as run
+    from xlnet_ernie.finetuning.run import FineTuningRun
+    from xlnet_ernie.finetuning.run import finetune as run
 
     settings = FineTuningRun(
         task,
@@ -135,7 +135,7 @@ def _reads_for_itself(task: str) -> bool:
     """Whether a task has its file and no reader in `data/`. Asking its catalog would load TensorFlow."""
     from xlnet_ernie.data.readers import READERS
 
-    files = (Path(__file__).parents[1] / "tasks" / "finetuning").glob("*.py")
+    files = (Path(__file__).parents[1] / "finetuning" / "tasks").glob("*.py")
     return task not in READERS and any(file.stem == task for file in files)
 
 

@@ -37,8 +37,8 @@ def predict(
     from xlnet_ernie.client.batches import columns as by_input
     from xlnet_ernie.client.rows import json_rows
     from xlnet_ernie.data.lines import read_input_lines
-    from xlnet_ernie.tasks.finetuning.catalog import load_model
-    from xlnet_ernie.tasks.finetuning.task import ROWS_PER_CALL, answer_rows
+    from xlnet_ernie.finetuning.catalog import load_model
+    from xlnet_ernie.finetuning.model import ROWS_PER_CALL, answer_rows
 
     loaded = load_model(model, max_length, max_windows)
     signature = loaded.signatures()["serving_default"]

@@ -81,8 +81,8 @@ def pretrain(
     """Pre-train an encoder, adding tasks stage by stage. The same command again resumes."""
     from xlnet_ernie.checkpoints.source import check_source
     from xlnet_ernie.corpus.source import Corpus
-    from xlnet_ernie.training.recipe import Recipe
-    from xlnet_ernie.training.run_folder import RunFolder
+    from xlnet_ernie.pretraining.recipe import Recipe
+    from xlnet_ernie.pretraining.run_folder import RunFolder
 
     settings = Recipe.load(
         recipe,
@@ -112,7 +112,7 @@ def pretrain(
     source = Corpus(*corpus, lexicon=settings.lexicon, text=text, encoding=encoding)
     run = RunFolder(out, settings, source.fingerprint, source.checksums())
     with as_worker() as is_chief, run.opened():
-        from xlnet_ernie.training.pretrain import pretrain as train
+        from xlnet_ernie.pretraining.run import pretrain as train
 
         summary = train(source, run, settings, tpu)
     if not is_chief:

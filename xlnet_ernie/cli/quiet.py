@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-NOISY_IMPORTS = ("tensorflow", "tensorflow_text", "xlnet_ernie.runtime.lite")
+NOISY_IMPORTS = ("tensorflow", "tensorflow_text", "xlnet_ernie.runtime.litert.interpreter")
 
 
 def hide_library_messages() -> None:

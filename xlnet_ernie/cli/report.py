@@ -37,10 +37,10 @@ def report(
     """Write one self-contained HTML page about a run, and print its path."""
     from xlnet_ernie.checkpoints.record import RECORD_FILE
     from xlnet_ernie.checkpoints.source import MARKER
+    from xlnet_ernie.pretraining.run_folder import RUN_FILE
     from xlnet_ernie.report.finetuning import finetuning_page
     from xlnet_ernie.report.page import write_page
     from xlnet_ernie.report.pretraining import pretraining_page
-    from xlnet_ernie.training.run_folder import RUN_FILE
 
     fine_tuned = (folder / RECORD_FILE).exists()
     if (folder / MARKER).exists() and not fine_tuned and not (folder / RUN_FILE).exists():

@@ -10,12 +10,12 @@ from xlnet_ernie.corpus.source import Corpus
 from xlnet_ernie.data.examples import read_examples
 from xlnet_ernie.demo.texts import write_files
 from xlnet_ernie.exporting.saved_model import export
+from xlnet_ernie.finetuning.catalog import load_model
+from xlnet_ernie.finetuning.run import FineTuningRun, finetune
+from xlnet_ernie.pretraining.recipe import Recipe
+from xlnet_ernie.pretraining.run import pretrain
+from xlnet_ernie.pretraining.run_folder import RunFolder
 from xlnet_ernie.server import Server
-from xlnet_ernie.tasks.finetuning.catalog import load_model
-from xlnet_ernie.training.finetune import FineTuningRun, finetune
-from xlnet_ernie.training.pretrain import pretrain
-from xlnet_ernie.training.recipe import Recipe
-from xlnet_ernie.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

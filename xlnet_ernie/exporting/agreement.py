@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_ernie.exporting.unfit import Unfit
+from xlnet_ernie.runtime.encoder import TextEncoder
 from xlnet_ernie.runtime.graph_model import GraphModel, Outputs
-from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
 
 PROBES = [b"A plain sentence, with 1,000 reasons.", "中文和 émoji 🙂".encode(), b"", b"\xff\x00 not UTF-8"]
 TOLERANCE = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}

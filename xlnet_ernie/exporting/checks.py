@@ -11,9 +11,9 @@ from xlnet_ernie.exporting.agreement import check_agreement, check_faster
 from xlnet_ernie.exporting.stock_ops import check_ops
 from xlnet_ernie.exporting.storage import check_storage
 from xlnet_ernie.exporting.unfit import Unfit
-from xlnet_ernie.runtime.faster_form import FasterForm, read_faster_form, remove_faster_form
+from xlnet_ernie.runtime.encoder import TextEncoder
 from xlnet_ernie.runtime.graph_model import GraphModel, read_meta_graph
-from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
+from xlnet_ernie.runtime.litert.stored import FasterForm, read_faster_form, remove_faster_form
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ import tensorflow_text
 from xlnet_ernie import __version__
 from xlnet_ernie.checkpoints import record as fine_tuning
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
-from xlnet_ernie.training import run_folder as pretraining
+from xlnet_ernie.pretraining import run_folder as pretraining
+from xlnet_ernie.runtime.encoder import TextEncoder
 
 log = logging.getLogger(__name__)
 

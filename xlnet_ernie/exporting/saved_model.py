@@ -11,14 +11,14 @@ import tensorflow as tf
 from xlnet_ernie.data.stored import write_json
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.exporting.checks import check_export
-from xlnet_ernie.exporting.lite_blocks import faster_form
 from xlnet_ernie.exporting.provenance import provenance
-from xlnet_ernie.exporting.stand_in import StandIn, obstacle
 from xlnet_ernie.exporting.succession import check_succession
 from xlnet_ernie.exporting.versions import add_version
 from xlnet_ernie.exporting.warmup import write_warmup
 from xlnet_ernie.files import as_path
-from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
+from xlnet_ernie.runtime.encoder import TextEncoder
+from xlnet_ernie.runtime.litert.blocks import faster_form
+from xlnet_ernie.runtime.litert.stand_in import StandIn, obstacle
 
 log = logging.getLogger(__name__)
 

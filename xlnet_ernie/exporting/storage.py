@@ -10,8 +10,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from xlnet_ernie.exporting.stand_in import POSITION_KEYS
 from xlnet_ernie.exporting.unfit import Unfit, all_nodes
+from xlnet_ernie.runtime.litert.stand_in import POSITION_KEYS
 
 _SMALLEST_WEIGHT = 64  # bytes; a smaller one may equal a constant by chance
 _SMALLEST_TABLE = 1 << 16  # bytes; a smaller one may be repeated

@@ -12,7 +12,7 @@ from xlnet_ernie.data.stored import read_bytes, read_json
 from xlnet_ernie.errors import FileError
 from xlnet_ernie.exporting.unfit import Unfit
 from xlnet_ernie.exporting.versions import latest_version
-from xlnet_ernie.tasks.finetuning.encoder import TextEncoder
+from xlnet_ernie.runtime.encoder import TextEncoder
 
 _ADVICE = (
     "Export to another folder, or pass --allow-breaking (in Python, allow_breaking=True) "

@@ -6,7 +6,7 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from xlnet_ernie.tasks.finetuning.signature import Signature
+from xlnet_ernie.runtime.signature import Signature
 
 TEXTS = ["A first request sets up what later ones reuse.", "第一个请求为后面的请求做好准备。"]
 

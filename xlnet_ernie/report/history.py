@@ -10,8 +10,8 @@ from xlnet_ernie.checkpoints.source import MARKER
 from xlnet_ernie.config import EncoderConfig, Settings
 from xlnet_ernie.data.stored import read_json
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.training.paths import without_paths
-from xlnet_ernie.training.run_folder import RUN_FILE, read_record
+from xlnet_ernie.pretraining.paths import without_paths
+from xlnet_ernie.pretraining.run_folder import RUN_FILE, read_record
 from xlnet_ernie.training.schedule import Schedule
 
 _LARGEST_FLOAT32 = 3.5e38

@@ -14,7 +14,7 @@ def quote_errors(folder: Path, run: FineTuningRecord, data: Path) -> list[Quote]
     if run.scored is None:
         raise FileError(folder, "has no row numbers of errors, so --data does not apply")
 
-    from xlnet_ernie.tasks.finetuning.catalog import task_model
+    from xlnet_ernie.finetuning.catalog import task_model
 
     model = task_model(run.task).from_pretrained(folder)
     rows = model.read(data, Columns(**run.scored.columns), run.scored.limit)

@@ -14,8 +14,8 @@ import tensorflow_text  # noqa: F401  Registers the tokenizer ops.
 from numpy.typing import ArrayLike
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from xlnet_ernie.runtime.faster_form import FasterForm
-from xlnet_ernie.runtime.lite import LiteModel, call_instead, take_weights
+from xlnet_ernie.runtime.litert.interpreter import LiteModel, call_instead, take_weights
+from xlnet_ernie.runtime.litert.stored import FasterForm
 
 Outputs = dict[str, np.ndarray]
 

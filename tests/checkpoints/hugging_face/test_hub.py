@@ -1,0 +1,163 @@
+"""The real hub client, against a small hub on loopback."""
+
+import hashlib
+import json
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from huggingface_hub import constants
+
+from tests.checkpoints.samples import assert_same_model, edit_json, random_checkpoint
+from xlnet_ernie.checkpoints.folder import save_model
+from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
+from xlnet_ernie.checkpoints.loading import load_checkpoint, load_model_tokenizer
+from xlnet_ernie.errors import UserError
+
+MODEL = random_checkpoint("ernie", ["knowledge_masking"])
+NAME = "owner/model"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        repository, _, file = self.path.lstrip("/").partition("/resolve/main/")
+        path = self.server.folder / file
+        self.server.asked.append(file)
+        content = path.read_bytes() if path.is_file() else b""
+        status = 401 if repository != NAME else self.server.refused.get(file, 200 if content else 404)
+        self.send_response(status)
+        if status == 401:
+            self.send_header("X-Error-Code", "RepoNotFound")
+        elif status == 404 and not self.server.is_mirror:
+            self.send_header("X-Error-Code", "EntryNotFound")
+        self.send_header("X-Repo-Commit", "a" * 40)
+        self.send_header("ETag", hashlib.sha256(content).hexdigest())
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        return content
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+class Hub(HTTPServer):
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.folder, self.asked, self.refused, self.is_mirror = folder, [], {}, False
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    write_hugging_face(MODEL, tmp_path / "repository")
+    hub = Hub(tmp_path / "repository")
+    address = f"http://127.0.0.1:{hub.server_port}"
+    settings = {
+        "ENDPOINT": address,
+        "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "cache"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+        "HF_HUB_DISABLE_TELEMETRY": True,
+    }
+    for key, value in settings.items():
+        monkeypatch.setattr(constants, key, value)
+    monkeypatch.chdir(tmp_path)
+    yield hub
+    hub.close()
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_only_the_files_needed_are_asked_for(hub, is_mirror):
+    hub.is_mirror = is_mirror
+    (hub.folder / "pytorch_model.bin").write_text("a second copy")
+    assert load_model_tokenizer(NAME).fingerprint == MODEL.tokenizer.fingerprint
+    assert "model.safetensors" not in hub.asked
+    assert_same_model(load_checkpoint(NAME), MODEL)
+    assert "pytorch_model.bin" not in hub.asked
+
+
+def test_shards_are_fetched(hub):
+    (hub.folder / "model.safetensors.index.json").write_text(
+        json.dumps({"weight_map": {"x": "1.safetensors"}})
+    )
+    weights = (hub.folder / "model.safetensors").rename("weights")
+    with pytest.raises(UserError, match=r"owner/model: the hub's repository has no 1\.safetensors"):
+        load_checkpoint(NAME)
+    weights.rename(hub.folder / "1.safetensors")
+    assert_same_model(load_checkpoint(NAME), MODEL)
+
+
+def test_the_torch_file_is_the_second_choice(hub):
+    (hub.folder / "model.safetensors").unlink()
+    with pytest.raises(UserError, match=r"has no model\.safetensors or pytorch_model\.bin"):
+        load_checkpoint(NAME)
+    (hub.folder / "pytorch_model.bin").write_text("text")
+    with pytest.raises(UserError, match=r"pytorch_model\.bin: is not a file that torch"):
+        load_checkpoint(NAME)
+
+
+def test_our_own_folder_on_the_hub(hub):
+    shutil.rmtree(hub.folder)
+    save_model(MODEL, hub.folder)
+    assert_same_model(load_checkpoint(NAME), MODEL)
+
+
+def test_an_unknown_model_type_is_refused_before_its_weights_are_fetched(hub):
+    edit_json(hub.folder / "config.json", model_type="gpt2")
+    with pytest.raises(UserError, match=r"^owner/model/config\.json: model_type 'gpt2'"):
+        load_checkpoint(NAME)
+    assert "model.safetensors" not in hub.asked
+
+
+def test_a_cached_model_needs_no_hub(hub, monkeypatch, caplog):
+    load_checkpoint(NAME)
+    hub.asked.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(constants, "HF_HUB_OFFLINE", True)
+        assert_same_model(load_checkpoint(NAME), MODEL)
+    assert not hub.asked
+    hub.close()
+    assert_same_model(load_checkpoint(NAME), MODEL)
+    assert "using the cached copy" in caplog.text
+
+
+def test_an_unreachable_hub(hub):
+    load_model_tokenizer(NAME)
+    hub.close()
+    with pytest.raises(
+        UserError, match=r"the cache has no model\.safetensors.*127\.0\.0\.1.*cannot be reached"
+    ):
+        load_checkpoint(NAME)
+    with pytest.raises(UserError, match=r"owner/other: no such folder, and the hub .* cannot be reached"):
+        load_checkpoint("owner/other")
+
+
+def test_a_missing_repository_takes_one_request(hub):
+    with pytest.raises(UserError, match="owner/other: no such folder, and the hub has no model of this name"):
+        load_checkpoint("owner/other")
+    assert hub.asked == ["config.json"]
+
+
+def test_a_refused_file_is_not_taken_for_an_absent_one(hub):
+    hub.refused["tokenizer_config.json"] = 403  # without this file, the casing would be a guess
+    with pytest.raises(UserError, match=r"tokenizer_config\.json could not be downloaded \(403"):
+        load_checkpoint(NAME)
+    hub.close()
+    with pytest.raises(UserError, match="cannot be reached"):
+        load_model_tokenizer(NAME)
+
+
+def test_a_mistyped_path_never_reaches_the_hub(hub):
+    for model in ("repository/base", "./model"):
+        with pytest.raises(UserError, match="no such folder"):
+            load_checkpoint(model)
+    assert not hub.asked

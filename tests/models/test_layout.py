@@ -1,0 +1,36 @@
+import random
+
+import pytest
+
+from xlnet_ernie.models.layout import fit_lengths, layout
+from xlnet_ernie.text.tokenizer import SpecialIds
+
+SPECIAL = SpecialIds(pad=5, unk=6, cls=7, sep=8, mask=9)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "parts", "expected"),
+    [
+        ("xlnet", 1, "A0 SEP0 CLS2"),
+        ("xlnet", 2, "A0 SEP0 B1 SEP1 CLS2"),
+        ("xlnet", 3, "A0 SEP0 B1 SEP1 C2 SEP2 CLS3"),
+        ("ernie", 1, "CLS0 A0 SEP0"),
+        ("ernie", 3, "CLS0 A0 SEP0 B1 SEP1 C2 SEP2"),
+    ],
+)
+def test_layouts_and_segment_ids(backbone, parts, expected):
+    def spell(piece):
+        name = {7: "CLS", 8: "SEP"}[piece.token_id] if piece.part is None else "ABC"[piece.part]
+        return f"{name}{piece.segment}"
+
+    assert " ".join(map(spell, layout(backbone, SPECIAL, parts))) == expected
+
+
+def test_fitting_equals_cutting_the_longest_a_token_at_a_time():
+    rng = random.Random(0)
+    for _ in range(3_000):
+        lengths, room = [rng.randrange(12) for _ in range(rng.randint(1, 4))], rng.randrange(30)
+        expected = list(lengths)
+        while sum(expected) > room:
+            expected[max(range(len(expected)), key=lambda index: (expected[index], index))] -= 1
+        assert fit_lengths(lengths, room) == expected

@@ -1,0 +1,1 @@
+"""Models in Hugging Face layout, in and out, and the hub."""

@@ -1,1 +1,0 @@
-"""Training on any number of devices, and going on after a run has died."""

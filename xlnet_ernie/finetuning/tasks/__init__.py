@@ -1,0 +1,1 @@
+"""The built-in fine-tuning tasks: a file or a folder each."""

@@ -1,0 +1,98 @@
+"""Ordering the candidates of a query."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from xlnet_ernie.data.examples import Columns
+from xlnet_ernie.data.scores import read_ranked
+from xlnet_ernie.errors import FileError
+from xlnet_ernie.finetuning.model import Mistake, Outputs
+from xlnet_ernie.finetuning.tasks.ranking_metrics import query_metrics
+from xlnet_ernie.finetuning.tasks.sentences import SentenceModel, as_numbers
+from xlnet_ernie.layers.basic import serializable
+from xlnet_ernie.runtime.encoder import Row
+
+log = logging.getLogger(__name__)
+
+
+@serializable
+class Ranker(SentenceModel):
+    """Scores a candidate, `text_pair`, for a query, `text`. Its `call` returns logits of relevance [B, 1].
+
+    A label above 0 means relevant. Graded labels are learnt as fractions of the highest.
+    """
+
+    task = "rank"
+    main_metric = "ndcg"  # the one that tells grades apart
+
+    def rank(self, queries: Iterable[str], candidates: Iterable[str]) -> Outputs:
+        """What an export serves for each pair: `score` [B] and `truncated` [B]."""
+        return self.answer("serving_default", text=queries, text_pair=candidates)
+
+    @classmethod
+    def read_training(cls, path: Path, columns: Columns, limit: int | None) -> list[Row]:
+        rows: list[Row] = [asdict(row) for row in read_ranked(path, columns, limit=limit)]
+        if len({max(row["label"], 0) for row in rows}) < 2:
+            which = f"the first {limit:,} rows are" if limit else "the rows are"
+            raise FileError(path, f"{which} all equally relevant. A label above 0 marks a relevant one.")
+        return rows
+
+    @classmethod
+    def group_of(cls, row: Row) -> Hashable:
+        return row["text"]
+
+    @classmethod
+    def labels_of(cls, row: Row) -> Iterable[Hashable]:
+        return [row["label"] > 0]
+
+    def read(
+        self, path: Path, columns: Columns, limit: int | None = None, labelled: bool = True
+    ) -> list[Row]:
+        return [asdict(row) for row in read_ranked(path, columns, labelled=labelled, limit=limit)]
+
+    def metrics_of(self, rows: Sequence[Row], outputs: Outputs) -> dict[str, float]:
+        queries = self._queries(rows)
+        scored = [query_metrics(labels, outputs["score"][at]) for at, labels in queries if labels.max() > 0]
+        if not scored:
+            log.warning("No query has a relevant candidate, so there is nothing to score.")
+        means = {name: sum(x[name] for x in scored) / max(len(scored), 1) for name in ("mrr", "map", "ndcg")}
+        return means | {"queries": len(queries), "queries_without_positive": len(queries) - len(scored)}
+
+    def scored_together(self, rows: Sequence[Row]) -> list[list[int]]:
+        return [places for places, _ in self._queries(rows)]
+
+    def mistakes_of(self, rows: Sequence[Row], outputs: Outputs) -> list[Mistake]:
+        """The queries whose first candidate is not one of their best."""
+        mistakes = []
+        for at, labels in self._queries(rows):
+            scores = outputs["score"][at]
+            best, first = labels.argmax(), np.lexsort((labels, -scores))[0]
+            if labels[best] > max(labels[first], 0):
+                expected, predicted = rows[at[best]], rows[at[first]]
+                badness = 1 - query_metrics(labels, scores)["ndcg"]
+                mistakes.append(
+                    Mistake(expected["text"], expected["text_pair"], predicted["text_pair"], badness)
+                )
+        return mistakes
+
+    def _objective(self) -> tuple[Any, list[Any]]:
+        return keras.losses.BinaryCrossentropy(from_logits=True), []
+
+    def _targets(self, labels: list[Any], inputs: Sequence[tf.Tensor]) -> np.ndarray:
+        grades = np.maximum(as_numbers(labels), 0)
+        return (grades / (grades.max() or 1)).astype(np.float32)
+
+    def _queries(self, rows: Sequence[Row]) -> list[tuple[list[int], np.ndarray]]:
+        """For each query, the numbers of its rows, wherever they lie, and their labels."""
+        numbers = defaultdict(list)
+        for number, row in enumerate(rows):
+            numbers[self.group_of(row)].append(number)
+        return [(at, np.array([rows[number]["label"] for number in at], float)) for at in numbers.values()]

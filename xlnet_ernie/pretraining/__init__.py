@@ -1,0 +1,1 @@
+"""Pre-training: recipes, tasks and runs."""

@@ -1,0 +1,329 @@
+"""`Pretrainer`: staged multi-task pre-training through `keras.Model.fit`."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+
+import keras
+
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, InputFile, TaskRecord
+from xlnet_ernie.checkpoints.folder import save_model
+from xlnet_ernie.checkpoints.store import State, Store
+from xlnet_ernie.config import EncoderConfig
+from xlnet_ernie.corpus.prepared import PreparedCorpus
+from xlnet_ernie.corpus.source import Corpus
+from xlnet_ernie.errors import UserError
+from xlnet_ernie.files import as_path
+from xlnet_ernie.layers.basic import serializable
+from xlnet_ernie.layers.training_state import training_state, with_training_state
+from xlnet_ernie.pretraining.evaluator import Evaluator, Scores
+from xlnet_ernie.pretraining.model import MultiTaskModel
+from xlnet_ernie.pretraining.paths import relative, without_paths
+from xlnet_ernie.pretraining.recipe import Recipe
+from xlnet_ernie.pretraining.runner import ScheduleRunner
+from xlnet_ernie.pretraining.start import load_start, portable, seen_from
+from xlnet_ernie.pretraining.task_set import TaskSet, TaskSpec
+from xlnet_ernie.pretraining.tasks.catalog import make_task
+from xlnet_ernie.pretraining.tasks.task import Task
+from xlnet_ernie.text.tokenizer import Tokenizer, tokenizer_from_config
+from xlnet_ernie.training.callback_checks import check_rate_is_settable, give_directions
+from xlnet_ernie.training.optimizer import StagedRate, adamw
+from xlnet_ernie.training.resuming import Checkpoints, Plan
+
+SHORTEST_SCORED_STAGE = 100  # steps
+LANGUAGE_MODELS = {"xlnet": "permutation_lm", "ernie": "knowledge_masking"}
+_NOT_IN_A_CONFIG = {"tasks", "drop_tasks", "lexicon", "no_lexicon"}  # it has what they came to
+
+
+@serializable
+class Pretrainer(MultiTaskModel):
+    """A backbone with a head for each task. Make one with `from_scratch` or `from_pretrained`."""
+
+    def __init__(
+        self,
+        start: Checkpoint,
+        tasks: Sequence[TaskSpec],
+        recipe: Recipe,
+        defaults: Collection[str] | None = None,
+        own: Mapping[str, type[Task]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(start, TaskSet(recipe, tasks, start.tasks, defaults, own), recipe, **kwargs)
+        self.course: ScheduleRunner | None = None
+        self._trained: list[str] = []  # in earlier courses
+        self._optimizer_was_given = False
+        self._stopped: State | None = None  # the course that a `.keras` file was saved in
+
+    @classmethod
+    def from_scratch(
+        cls,
+        corpus: Corpus,
+        tasks: Sequence[TaskSpec] = (),
+        *,
+        recipe: str | Path | None = None,
+        **settings: Any,
+    ) -> Self:
+        """A new model, with a vocabulary trained on `corpus` unless that is prepared already.
+
+        `settings` are recipe keys, such as `size="tiny"`, and override those of the `recipe` file.
+        """
+        chosen = _recipe(recipe, settings)
+        if chosen.start_from is not None:
+            raise UserError("this recipe starts from a model: use from_pretrained")
+        tokenizer = corpus.prepared(vocab_size=chosen.vocabulary_limit).tokenizer
+        return cls(untrained(chosen, tokenizer), tasks, chosen)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model: str | Path,
+        add_tasks: Sequence[TaskSpec] = (),
+        *,
+        recipe: str | Path | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Go on from a model folder or a hub name. Its tasks are rehearsed while `add_tasks` are learnt.
+
+        With none to add, it goes on with its own tasks, or if it has none with its backbone's language model.
+        """
+        chosen, start = _recipe(recipe, settings | {"start_from": str(model)}), load_start(model)
+        return cls(start, add_tasks, chosen, () if start.tasks else [LANGUAGE_MODELS[start.config.backbone]])
+
+    def compile(self, optimizer: Any, **kwargs: Any) -> None:
+        """Train with `optimizer` in place of the recipe's. The tasks bring the losses and the metrics."""
+        if kwargs:
+            raise UserError(f"a Pretrainer's compile takes only an optimizer, not {', '.join(kwargs)}")
+        if getattr(optimizer, "gradient_accumulation_steps", None):
+            raise UserError("gradient_accumulation_steps would mix different tasks' steps: use `accumulate`")
+        self._use(optimizer)
+        self._optimizer_was_given = True
+
+    def fit(
+        self,
+        corpus: Corpus | PreparedCorpus,
+        steps: int | None = None,
+        *,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        verbose: int | str = "auto",
+        checkpoints: Checkpoints | None = None,
+    ) -> keras.callbacks.History:
+        """Run the schedule, or the rest of it if the last `fit` was stopped. `steps` overrides the recipe's.
+
+        An epoch is the stretch between two evaluations. Its logs have `val_TASK_loss` and
+        `val_TASK_accuracy` (NaN until a task begins), and the mean of those losses as `val_loss`.
+        With `checkpoints`, it goes on from the newest of them.
+        """
+        if any(isinstance(callback, keras.callbacks.BackupAndRestore) for callback in callbacks or ()):
+            raise UserError("BackupAndRestore keeps no place in the schedule. Give `checkpoints`.")
+        prepared = self._prepared(corpus)
+        course = self.course or self._taken_up(prepared)
+        if course is None or not course.can_go_on(prepared, steps):
+            course = self.begin(prepared, steps)
+        check_rate_is_settable(self.optimizer, callbacks or ())
+        give_directions(callbacks or ())
+        course.measure_start()
+        if verbose:
+            print(course.schedule)
+        total = course.schedule.steps
+        per_epoch = -(-total // (self.recipe.evaluations or min(max(total // 250, 1), 10)))
+        # A task is mostly at its best as its own stage ends, and forgetting is measured from there.
+        stages = () if self.recipe.evaluations else pairwise(course.schedule.starts)
+        stage_ends = {end for start, end in stages if end - start >= SHORTEST_SCORED_STAGE}
+
+        def advance() -> dict[str, float]:
+            loss = course.advance()
+            self.stop_training = course.step == total
+            return {"loss": loss}
+
+        callbacks = [_Epochs(course, per_epoch, stage_ends), *(callbacks or ())]
+        with ExitStack() as stack:
+            if checkpoints is not None:
+                plan = Plan(
+                    range(course.step, total),
+                    per_epoch,
+                    course.settings(),
+                    {"course": course},
+                    lambda step: course.schedule.turn(step).task,
+                )
+                callbacks.append(stack.enter_context(checkpoints.resumed(self, plan, callbacks)))
+            return self.fit_steps(advance, range(course.step, total), per_epoch, callbacks, verbose=verbose)
+
+    def evaluate(self, corpus: Corpus | PreparedCorpus) -> Scores:
+        """Held-out scores and baselines, by task, for the tasks that `corpus` can feed."""
+        examiner = Evaluator(self, self._prepared(corpus))
+        return examiner.scores(self.roster.fed(examiner.sides))
+
+    def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Write a model folder: the backbone, the tokenizer, and the head and id of each task learnt."""
+        self._check_course()
+        if self.is_chief:
+            save_model(portable(self.checkpoint(self.trained), as_path(folder)), folder, overwrite=overwrite)
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self._check_course()
+        super().save(*args, **kwargs)
+
+    @property
+    def trained(self) -> list[str]:
+        """The tasks that have had a step."""
+        return list(dict.fromkeys([*self._trained, *(self.course.begun if self.course else ())]))
+
+    def begin(self, corpus: PreparedCorpus, steps: int | None = None) -> ScheduleRunner:
+        """Plan a course from step 0. Unless `compile` gave an optimizer, it gets a new one."""
+        self._check_course()
+        course, recipe = ScheduleRunner(self, corpus, steps), self.recipe
+        self.lexicon.note(corpus)
+        self._trained, self.course = self.trained, course
+        if not self._trained:
+            self.start_at_unigram(course.text.unigram_log_probabilities)
+        if not self._optimizer_was_given:
+            peaks = [self.peak_rate(stage) for stage in course.schedule.stages]
+            rate = StagedRate(peaks, course.schedule.starts, recipe.warmup, recipe.decay)
+            with self.replicas.strategy.scope():
+                self._use(adamw(rate, recipe.weight_decay, recipe.clip_norm, recipe.beta_2))
+        return course
+
+    def get_config(self) -> dict[str, Any]:
+        """Like a recipe's, its paths are relative to the working directory."""
+        records = [record.model_dump() for record in self.roster.records(list(self.roster.tasks))]
+        lexicon = self.lexicon.file and self.lexicon.file.model_dump()
+        for values, key in [(lexicon or {}, "path"), *((record["options"], "file") for record in records)]:
+            if (path := values.get(key)) and isinstance(path, str):
+                values[key] = relative(path, Path())
+        fitted = {**self.fitted._asdict(), "reuse_len": self.fitted.reuse_len or None}
+        recipe = self.recipe.model_dump(mode="json", exclude_unset=True, exclude=_NOT_IN_A_CONFIG)
+        return {
+            "encoder": self.backbone.config.model_dump(),
+            "tokenizer": self.tokenizer.get_config(),
+            "recipe": without_paths(recipe) | fitted,
+            "tasks": records,
+            "lexicon": lexicon,
+            "classes": {name: type(task).__name__ for name, task in self.roster.objectives.items()},
+            "asked": self.roster.asked,
+            "training_state": training_state(self),
+            "trained": [*self.roster.earlier, *self.trained],
+        }
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config = super().get_compile_config()
+        return config and {"optimizer": config["optimizer"], "given": self._optimizer_was_given}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        with self.replicas.strategy.scope():
+            self._use(keras.saving.deserialize_keras_object(config["optimizer"]))
+        self._optimizer_was_given = config["given"]
+
+    def save_assets(self, folder: str) -> None:
+        """The place in the schedule. The recurrent memory is left out: it holds text, as embeddings."""
+        if place := self.course.place() if self.course else self._stopped:
+            Store(Path(folder)).save(0, place)
+
+    def load_assets(self, folder: str | None) -> None:
+        if folder and (saved := Store(Path(folder)).newest()):
+            self._stopped = saved[1]
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """A task of your own must be among Keras's `custom_objects`, under the name of its class."""
+        classes = {name: keras.saving.get_registered_object(kind) for name, kind in config["classes"].items()}
+        own = {name: kind for name, kind in classes.items() if kind is not None}
+        encoder, tokenizer = (
+            EncoderConfig.parse(config["encoder"]),
+            tokenizer_from_config(config["tokenizer"]),
+        )
+        records = tuple(TaskRecord.parse(record) for record in config["tasks"])
+        lexicon = InputFile.parse(config["lexicon"]) if config.get("lexicon") else None
+        start = seen_from(Checkpoint(encoder, tokenizer, {}, tasks=records, lexicon=lexicon), Path())
+        options = {record.name: record.options for record in start.tasks}
+        tasks = [make_task({**options[name], "name": name}, own) for name in config["asked"]]
+        # A record that the trainer had no task for is kept, and not made into one.
+        made = tuple(record for record in start.tasks if record.name in config["classes"])
+        trainer = cls(replace(start, tasks=made), tasks, Recipe.parse(config["recipe"]), (), own)
+        trainer.roster.ids |= {record.name: record.task_id for record in start.tasks}
+        trainer._trained = [name for name in config["trained"] if name in trainer.roster.tasks]
+        trainer.roster.earlier = {
+            record.name: record for record in start.tasks if record.name in config["trained"]
+        }
+        return with_training_state(trainer, config.get("training_state"))
+
+    def _taken_up(self, corpus: PreparedCorpus) -> ScheduleRunner | None:
+        """The course that the model was saved in, if that was on this corpus."""
+        stopped = self._stopped
+        if stopped and self.compiled and stopped["corpus"] == corpus.fingerprint:
+            course = ScheduleRunner(self, corpus, stopped["steps"])
+            if list(course.schedule.stages) == list(stopped["plan"]):
+                course.set_state(stopped)
+                self.course = course
+        return self.course
+
+    def _check_course(self) -> None:
+        """A model that has diverged is neither saved nor trained further."""
+        if self.course is not None:
+            self.course.check()
+
+    def _use(self, optimizer: keras.Optimizer) -> None:
+        super().compile(optimizer=optimizer)
+        self.build_optimizer()
+
+    def _prepared(self, corpus: Corpus | PreparedCorpus) -> PreparedCorpus:
+        if not isinstance(corpus, Corpus | PreparedCorpus):
+            raise UserError(
+                f"pre-training takes a Corpus, such as Corpus('docs/'), not {type(corpus).__name__}"
+            )
+        if self.recipe.lexicon and not _has_lexicon(corpus):
+            raise UserError(
+                f"the recipe's lexicon goes with the text: Corpus(..., lexicon={str(self.recipe.lexicon)!r})"
+            )
+        if isinstance(corpus, Corpus):
+            corpus = self.lexicon.applied(corpus).prepared(self.tokenizer)
+        self.lexicon.check(corpus)
+        return corpus
+
+
+def _has_lexicon(corpus: Corpus | PreparedCorpus) -> bool:
+    if isinstance(corpus, Corpus):
+        return _has_lexicon(corpus.prepared()) if corpus.is_prepared else bool(corpus.lexicon)
+    return bool(corpus.origin.lexicon)
+
+
+def _recipe(file: str | Path | None, settings: dict[str, Any]) -> Recipe:
+    if settings.keys() & {"checkpoint_every", "keep_checkpoints"}:
+        raise UserError(
+            "to keep checkpoints, give `fit` checkpoints=Checkpoints(folder, every=..., keep=...)"
+        )
+    return Recipe.load(file, **settings)
+
+
+def untrained(recipe: Recipe, tokenizer: Tokenizer) -> Checkpoint:
+    """The start of a run from scratch."""
+    config = recipe.new_config(tokenizer.vocab_size).replace(mask_token_id=tokenizer.special.mask)
+    return Checkpoint(config, tokenizer, backbone={})
+
+
+class _Epochs(keras.callbacks.Callback):
+    """Puts an epoch's mean loss and held-out scores into the logs, ahead of the user's callbacks."""
+
+    def __init__(self, course: ScheduleRunner, per_epoch: int, stage_ends: set[int]) -> None:
+        super().__init__()
+        self._course, self._per_epoch, self._stage_ends = course, per_epoch, stage_ends
+        self._losses: list[float] = []
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
+        self._losses.append(logs["loss"])
+        course = self._course
+        if course.step % self._per_epoch == 0 or course.step in {*self._stage_ends, course.schedule.steps}:
+            course.record()  # before any later callback takes a checkpoint at this step
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        scores = self._course.record()
+        logs["loss"], self._losses = fmean(self._losses), []
+        logs["val_loss"] = fmean(score["loss"] for score in scores.values())
+        # Every epoch has the same keys, because CSVLogger and History take their columns from the first.
+        for name in self._course.schedule.tasks:
+            for metric in ("loss", "accuracy"):
+                logs[f"val_{name}_{metric}"] = scores.get(name, {}).get(metric, math.nan)

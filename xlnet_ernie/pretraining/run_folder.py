@@ -1,0 +1,169 @@
+"""The folders of runs: what may be written there, and a pre-training run's settings and scores."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from xlnet_ernie.checkpoints.source import MARKER, check_model_folder
+from xlnet_ernie.checkpoints.store import Store, differences, other_run
+from xlnet_ernie.config import Settings, check_version
+from xlnet_ernie.corpus.prepared import MANIFEST, is_prepared
+from xlnet_ernie.data.stored import read_json
+from xlnet_ernie.errors import FileError
+from xlnet_ernie.files import (
+    LOCK,
+    as_path,
+    check_output_folder,
+    discard,
+    locked,
+    remove_partials,
+    write_atomically,
+)
+from xlnet_ernie.pretraining.input_list import INPUTS_FILE, changed_inputs, write_inputs
+from xlnet_ernie.pretraining.paths import without_paths
+from xlnet_ernie.pretraining.recipe import Recipe, fixed_settings
+from xlnet_ernie.training.cluster import is_chief
+
+FORMAT_VERSION = 2
+RUN_FILE = "run.json"
+CORPUS = "corpus"  # holds what raw files became, until the model is written
+UNFINISHED = "unfinished"  # holds the checkpoints of a fine-tuning run until its model is written
+_WITH_HOST = re.compile(r"(events\.out\.tfevents\.\d+)\..+(\.\d+\.\d+\.v2)")  # as TensorFlow names a log
+
+
+class RunRecord(Settings):
+    """The content of run.json."""
+
+    format_version: int = FORMAT_VERSION
+    recipe: dict[str, Any]
+    corpus: str  # its fingerprint
+    prepared: str | None = None  # and that of its tokens
+    fitted: dict[str, Any] = Field(default_factory=dict)  # what the settings left open came to
+    stages: tuple[dict[str, int], ...] = ()
+    history: tuple[dict[str, Any], ...] = ()  # {"step": N, "tasks": {NAME: scores}} for each evaluation
+
+
+def read_record(folder: Path) -> RunRecord:
+    path = folder / RUN_FILE
+    if not path.is_file():
+        raise FileError(folder, f"is not the folder of a pre-training run: it has no {RUN_FILE}")
+    return RunRecord.parse(check_version(read_json(path), FORMAT_VERSION, path), str(path))
+
+
+def check_finetuning_folder(folder: Path, overwrite: bool) -> None:
+    if (folder / RUN_FILE).exists():
+        raise FileError(folder, "holds a pre-training run. Choose another folder.")
+    if is_chief() and not Store(folder / UNFINISHED).steps:
+        check_model_folder(folder, overwrite, ignore=UNFINISHED)
+
+
+class RunFolder:
+    """A run's folder. Once it has a checkpoint or a model, only the same settings and text may resume it.
+
+    Of several workers, the chief alone holds the folder and writes to it. `checksums` are the corpus's.
+    """
+
+    def __init__(
+        self, path: Path, recipe: Recipe, corpus_fingerprint: str, checksums: Mapping[str, str] | None = None
+    ) -> None:
+        self.path, self.corpus, self.checkpoints = path, path / CORPUS, path / "checkpoints"
+        self.logs, self._checksums = path / "logs", checksums or {}
+        settings = without_paths(recipe.model_dump(mode="json", by_alias=True))
+        self.record = RunRecord(recipe=settings, corpus=corpus_fingerprint)
+        self.is_chief = is_chief()
+        if recipe.start_from is not None and self.holds(as_path(recipe.start_from)):
+            raise FileError(
+                path, "holds the model that --from names, which is kept as it is. Give --out a new folder."
+            )
+        if self.is_chief and not (path / RUN_FILE).exists():
+            check_output_folder(path)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        if not self.is_chief:
+            yield
+            return
+        with locked(self.path):
+            self._claim()
+            try:
+                yield
+            finally:
+                self._rename_logs()
+                if {path.name for path in self.path.iterdir()} <= {RUN_FILE, INPUTS_FILE, LOCK}:
+                    for name in (INPUTS_FILE, RUN_FILE):  # it was refused at the start
+                        (self.path / name).unlink(missing_ok=True)
+
+    def holds(self, folder: Path) -> bool:
+        """Whether this is that folder or one above it, however either is spelt."""
+        folder, own = folder.resolve(), self.path.resolve()
+        return folder.is_dir() and own.is_dir() and any(map(own.samefile, (folder, *folder.parents)))
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return bool(Store(self.checkpoints).steps)
+
+    @property
+    def is_finished(self) -> bool:
+        if not (self.path / MARKER).exists():
+            return False
+        record = read_record(self.path)
+        steps = sum(sum(stage.values()) for stage in record.stages)
+        return bool(record.history) and record.history[-1].get("step") == steps
+
+    def update(self, **changes: Any) -> None:
+        self.record = self.record.replace(**changes)
+        if self.is_chief:
+            write_atomically(self.path / RUN_FILE, self.record.model_dump_json(indent=1) + "\n")
+
+    def clear_text(self) -> None:
+        """Delete the run's copy of the corpus, and the names of its files."""
+        if is_prepared(self.corpus):
+            fingerprint = read_json(self.corpus / MANIFEST).get("fingerprint")
+            if self.record.prepared in (None, fingerprint):  # or the user has put it there since
+                _delete(self.corpus)
+        write_inputs(self.path, self._checksums, named=False)
+
+    def clear_checkpoints(self) -> None:
+        """Their recurrent memory holds the last rows of text, as embeddings."""
+        if self.checkpoints.exists():
+            Store(self.checkpoints).clear()
+            remove_partials(self.checkpoints)
+            (self.checkpoints / LOCK).unlink(missing_ok=True)
+            with suppress(OSError):  # a link, a mount point, or the user's own files
+                self.checkpoints.rmdir()
+
+    def _claim(self) -> None:
+        if (self.path / RUN_FILE).exists():
+            earlier = read_record(self.path)
+            changes = differences(fixed_settings(earlier.recipe), fixed_settings(self.record.recipe))
+            if earlier.corpus != self.record.corpus:
+                files = changed_inputs(self.path, self._checksums)
+                other = f" ({files})" if files else ", or another --text or --encoding"
+                changes.append("another corpus or lexicon" + other)
+            has_results = self.has_checkpoint or (self.path / MARKER).exists()
+            if changes and has_results:
+                raise other_run(self.path, changes)
+            if has_results and not (self.has_checkpoint or self.is_finished):
+                raise FileError(self.path, "holds a model. Choose another folder, with --from to go on.")
+            if has_results:
+                kept = earlier.model_dump(include={"prepared", "fitted", "stages", "history"})
+                self.record = self.record.replace(**kept)
+            if self.is_finished:
+                self.record = self.record.replace(recipe=without_paths(earlier.recipe))
+        remove_partials(self.path)
+        self.update()
+        write_inputs(self.path, self._checksums, named=not self.is_finished)
+
+    def _rename_logs(self) -> None:
+        """Take the host's name out of theirs."""
+        for path in sorted(self.logs.glob("events.*")):
+            if parts := _WITH_HOST.fullmatch(path.name):
+                path.rename(path.with_name("".join(parts.groups())))
+
+
+def _delete(folder: Path) -> None:
+    folder.unlink() if folder.is_symlink() else discard(folder)

@@ -1,0 +1,107 @@
+"""The encoder's blocks as an export runs them: with position keys worked out, in functions of their own.
+
+A server can then swap those functions for a faster form, and drop the variables that only they read.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from xlnet_ernie.layers.attention import View
+from xlnet_ernie.layers.basic import gather_rows
+from xlnet_ernie.layers.relative_attention import RelativeAttention, distance_table
+from xlnet_ernie.models.backbone import Backbone
+from xlnet_ernie.models.weights import named_variables
+from xlnet_ernie.runtime.encoder import TextEncoder
+
+BlockWeights = dict[str, tf.Variable]  # by their names in a model folder, and POSITION_KEYS
+POSITION_KEYS = "position_keys"
+LONGEST_WINDOW = 1024  # The position keys grow with the window, and would soon outweigh the model.
+
+
+def obstacle(model: TextEncoder) -> str | None:
+    """Why the model's blocks can have no stand-in, if so."""
+    relative = model.backbone.kind == "xlnet"
+    if not all(type(part).__module__.startswith("xlnet_ernie.") for part in (model, model.backbone)):
+        return "it is of a class of your own"
+    if model.backbone.compute_dtype != "float32":
+        return f"it computes in {model.backbone.compute_dtype}"
+    if relative and model.max_windows > 1:
+        return "it reads several windows through memory"
+    if relative and model.max_length > LONGEST_WINDOW:
+        return f"its window is longer than {LONGEST_WINDOW:,} tokens"
+    return None
+
+
+def node_name(variable: tf.Variable) -> str:
+    """A stand-in's variables have names that no other has, which the saved graph therefore keeps."""
+    return str(variable.name.removesuffix(":0"))
+
+
+class StandIn:
+    """Its functions take `content` [B, Q, D], `rows` [B, P], `mask`, and on xlnet `other_segment`.
+
+    They give the last layer at `rows`, [B, P, D]. One of them is for calls where those are all the rows.
+    """
+
+    def __init__(self, backbone: Backbone, window: int) -> None:
+        self._backbone, self._window = backbone, window
+        self.blocks = [self._copy(block, number) for number, block in enumerate(backbone.blocks)]
+        self.functions: dict[bool, Any] = {}  # those that were called, by whether they give all the rows
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        self._backbone.stand_in = self._call
+        try:
+            yield
+        finally:
+            self._backbone.stand_in = None
+
+    def _copy(self, block: keras.Layer, number: int) -> BlockWeights:
+        values = {name: variable.numpy() for name, variable in named_variables(block).items()}
+        if isinstance(attention := block.streams.attention, RelativeAttention):
+            config, window = self._backbone.config, self._window
+            distances = distance_table(window, window, config.width, config.clamp_len)
+            values[POSITION_KEYS] = attention.position_keys(distances).numpy()
+            del values["streams.attention.position.kernel"]
+        return {name: tf.Variable(x, False, name=f"blocks/{number}/{name}") for name, x in values.items()}
+
+    def _call(self, content: tf.Tensor, view: View, positions: tf.Tensor | None) -> tf.Tensor:
+        batch, length, _ = tf.unstack(tf.shape(content))
+        whole = positions is None
+        rows = tf.tile(tf.range(length)[None], [batch, 1]) if whole else positions
+        inputs = [x for x in (content, rows, view.mask, view.other_segment) if x is not None]
+        if whole not in self.functions:
+
+            def blocks(*inputs: tf.Tensor) -> tf.Tensor:
+                return self._run(whole, *inputs)
+
+            specs = [tf.TensorSpec.from_tensor(x) for x in inputs]
+            self.functions[whole] = tf.function(blocks, autograph=False).get_concrete_function(*specs)
+        return self.functions[whole](*inputs)
+
+    def _run(
+        self,
+        whole: bool,
+        content: tf.Tensor,
+        rows: tf.Tensor,
+        mask: tf.Tensor,
+        other: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        view, length = View(mask, other_segment=other), tf.shape(content)[1]
+        for block, copies in zip(self._backbone.blocks, self.blocks, strict=True):
+            if POSITION_KEYS in copies:
+                keys = copies[POSITION_KEYS][..., self._window - length : self._window + length]
+                view = view._replace(position_keys=keys)
+            pairs = [(own, copies[name]) for name, own in named_variables(block).items() if name in copies]
+            with keras.StatelessScope(pairs):
+                if whole or copies is not self.blocks[-1]:
+                    content = block(content, view, None, None, query_only=False)
+                else:
+                    content = block(
+                        content, view.of_rows(rows), gather_rows(content, rows), None, query_only=True
+                    )
+        return content

@@ -1,0 +1,123 @@
+"""Where batches come from. A source is a function of the step, so a run resumes without reading any again."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import count, islice
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from xlnet_ernie.errors import UserError
+
+BATCHES_PER_POOL = 16  # sorted together
+_ROWS = tf.TensorSpec([None], tf.int64)
+
+
+class BatchSource(Protocol):
+    def __len__(self) -> int:
+        """The steps in an epoch."""
+
+    def __getitem__(self, step: int) -> Any:
+        """The global batch of a step, counted through all epochs."""
+
+
+class RowBatches:
+    """Batches that `make` gathers, from row numbers [B], out of arrays that it holds.
+
+    With `shuffle`, each epoch has its own order, and rows of like `lengths` are batched together. With
+    `targets` too, one for each row, every batch has about the whole set's mix of them.
+    """
+
+    def __init__(
+        self,
+        make: Callable[[tf.Tensor], Any],
+        lengths: Any,
+        batch_size: int,
+        shuffle: bool = False,
+        seed: int = 0,
+        targets: np.ndarray | None = None,
+    ) -> None:
+        if not len(lengths) or batch_size < 1:
+            raise UserError(
+                f"a dataset needs texts and a positive batch size, not {len(lengths)} and {batch_size}"
+            )
+        self._make = tf.function(make, input_signature=[_ROWS], autograph=False)
+        self._keys, self._size, self._shuffle, self._seed = (
+            np.asarray(lengths),
+            batch_size,
+            shuffle,
+            abs(seed),
+        )
+        if shuffle and targets is not None:
+            self._keys = _quantiles(self._keys, targets, batch_size, self._seed)
+        self._epoch = lru_cache(maxsize=2)(self.rows)
+
+    def __len__(self) -> int:
+        return -(-len(self._keys) // self._size)
+
+    def __getitem__(self, step: int) -> Any:
+        epoch, place = divmod(step, len(self))
+        return self._make(self._epoch(epoch)[place])
+
+    def rows(self, epoch: int) -> list[np.ndarray]:
+        """The row numbers of each of an epoch's batches."""
+        if not self._shuffle:
+            return _cut(np.arange(len(self._keys)), self._size)
+        rng = np.random.default_rng([self._seed, epoch])
+        pools = _cut(rng.permutation(len(self._keys)), BATCHES_PER_POOL * self._size)
+        by_length = [pool[np.argsort(self._keys[pool], kind="stable")] for pool in pools]
+        batches = _cut(np.concatenate(by_length), self._size)
+        return [batches[place] for place in rng.permutation(len(batches))]
+
+    def dataset(self, predicted: int | None = None) -> tf.data.Dataset:
+        """For Keras. Each pass over it is the next epoch, and `fit` finds this source again as its `source`.
+
+        `predict` reads its `in_order()`: all rows unshuffled, or only the first `predicted`.
+        """
+        epochs = count()
+        rows = tf.data.Dataset.from_generator(lambda: self.rows(next(epochs)), output_signature=_ROWS)
+        dataset = rows.apply(tf.data.experimental.assert_cardinality(len(self))).map(self._make).prefetch(2)
+        dataset.source = self
+        in_order = tf.data.Dataset.range(len(self._keys) if predicted is None else predicted)
+        dataset.in_order = lambda: in_order.batch(self._size).map(self._make)
+        return dataset
+
+
+class _ReadInOrder:
+    """A dataset of the user's own. It can only be read through, so steps must be asked for in order."""
+
+    def __init__(self, dataset: tf.data.Dataset) -> None:
+        self._steps, self._next = len(dataset), 0
+        self._batches: Iterator[Any] = (batch for _ in count() for batch in dataset)
+        self._last: Any = None
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __getitem__(self, step: int) -> Any:
+        if step >= self._next:
+            self._last, self._next = next(islice(self._batches, step - self._next, None)), step + 1
+        return self._last
+
+
+def source_of(dataset: tf.data.Dataset) -> BatchSource:
+    if dataset.cardinality() < 1:
+        raise UserError("this needs a dataset of known length")
+    return getattr(dataset, "source", None) or _ReadInOrder(dataset)
+
+
+def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return np.split(rows, range(size, len(rows), size))
+
+
+def _quantiles(lengths: np.ndarray, targets: np.ndarray, least: int, seed: int) -> np.ndarray:
+    """Where each row's length stands among those of its target. Targets of under `least` rows count as one.
+
+    Labels often go with length. Sorting by length alone would then give each batch mostly one label.
+    """
+    _, groups, sizes = np.unique(targets, axis=0, return_inverse=True, return_counts=True)
+    groups = np.where(sizes[groups.ravel()] < least, 0, groups.ravel() + 1)
+    order = np.lexsort((np.random.default_rng(seed).random(len(lengths)), lengths, groups))
+    sizes, ranks = np.bincount(groups), np.argsort(order)
+    return (ranks - (sizes.cumsum() - sizes)[groups] + 0.5) / sizes[groups]

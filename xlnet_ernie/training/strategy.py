@@ -1,0 +1,56 @@
+"""The strategy that fits this machine. Nothing here looks for a TPU or asks a cloud's metadata service."""
+
+import re
+import signal
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+
+from xlnet_ernie.errors import UserError
+from xlnet_ernie.training.cluster import Cluster, find_cluster
+
+JOIN_SECONDS = 600  # for all workers to start
+SILENCE_SECONDS = 20  # after which a worker counts as dead
+
+
+def choose_strategy(tpu: str | None = None) -> tf.distribute.Strategy:
+    """A TPU if one is named, else TF_CONFIG's workers, else every GPU. Call it before TensorFlow computes."""
+    cluster = find_cluster()
+    if tpu is not None:
+        if cluster is not None:
+            raise UserError("one process drives a whole TPU: unset TF_CONFIG, or leave out --tpu")
+        return _connect(tpu)
+    if cluster is not None:
+        return _join(cluster)
+    # There is one logical CPU, unless the program has asked for more.
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    if len(devices) > 1:
+        return tf.distribute.MirroredStrategy([device.name for device in devices])
+    return tf.distribute.get_strategy()
+
+
+def _connect(address: str) -> tf.distribute.Strategy:
+    # The resolver takes anything else for a name, and asks the metadata service for its project and zone.
+    if not re.fullmatch(r"local|grpc://[^\s/]+:\d+", address):
+        raise UserError(f"a TPU's address is `local`, on a TPU VM, or grpc://HOST:PORT, not {address!r}")
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(address)
+        tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+    except (tf.errors.OpError, RuntimeError, ValueError) as error:
+        raise UserError(f"cannot use the TPU at {address}: {error}") from None
+    return tf.distribute.TPUStrategy(resolver)
+
+
+def _join(cluster: Cluster) -> tf.distribute.Strategy:
+    # The strategy would set this service up itself, but it takes no time limits.
+    context.context().configure_coordination_service(
+        "standalone",
+        service_leader=f"/job:{cluster.chief_job}/replica:0/task:0",
+        cluster_register_timeout_in_ms=1000 * JOIN_SECONDS,
+        heartbeat_timeout_in_ms=1000 * SILENCE_SECONDS,
+    )
+    handler = signal.getsignal(signal.SIGTERM)
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    signal.signal(signal.SIGTERM, handler)  # TensorFlow has put in one that only takes note
+    return strategy

@@ -1,0 +1,96 @@
+"""One update from a global batch: add up the gradients of its parts, and only then clip and apply."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from xlnet_ernie.layers.randomness import random_states
+from xlnet_ernie.training.replicas import Replicas
+
+SEED_STRIDE = 1_000_003  # between one replica's dropout and the next's
+Gradients = dict[int, tf.Tensor]  # by the variable's place; one that the loss does not reach is left out
+
+
+class Update:
+    """Trains `layers`. `loss_of(*part)` gives a part's share of the global batch's loss, and any outputs.
+
+    With `static`, or `xla`, it is traced again for each new shape.
+    """
+
+    def __init__(
+        self,
+        replicas: Replicas,
+        optimizer: keras.Optimizer,
+        layers: Sequence[keras.Layer],
+        loss_of: Callable[..., tuple[tf.Tensor, Any]],
+        static: bool,
+        xla: bool,
+    ) -> None:
+        self._replicas, self._optimizer, self._loss_of = replicas, optimizer, loss_of
+        self._variables = [variable for layer in layers for variable in layer.trainable_variables]
+        self._random = [state for layer in layers for state in random_states(layer)]
+        self._whole = tf.function(self._at_once, jit_compile=xla, autograph=False)
+        self._part = replicas.function(self._gradients, static, xla)
+        self._add = replicas.function(lambda *both: tf.nest.map_structure(tf.add, *both), static=True)
+        self._finish = replicas.function(self._reduce_and_apply, static=True)
+
+    def __call__(self, parts: Sequence[Sequence[Any]]) -> list[Any]:
+        """Take a step on `parts`, one for each micro-batch, and return the outputs of each."""
+        if len(parts) == 1 and not self._replicas.distributed:
+            return [self._whole(*parts[0])]
+        total, outputs = None, []
+        for part in parts:
+            gradients, output = self._part(*part)
+            total = gradients if total is None else self._add(total, gradients)
+            outputs.append(output)
+        with _summed_already(self._optimizer):
+            self._finish(total)
+        return outputs
+
+    def _at_once(self, *part: Any) -> Any:
+        gradients, outputs = self._gradients(*part)
+        self._apply(gradients)
+        return outputs
+
+    def _gradients(self, *part: Any) -> tuple[Gradients, Any]:
+        with self._own_dropout():
+            with tf.GradientTape() as tape:
+                loss, outputs = self._loss_of(*part)
+                scaled = self._optimizer.scale_loss(loss)
+            gradients = enumerate(tape.gradient(scaled, self._variables))
+        return {place: tf.convert_to_tensor(g) for place, g in gradients if g is not None}, outputs
+
+    def _reduce_and_apply(self, gradients: Gradients) -> None:
+        summed = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
+        self._apply(summed)
+
+    def _apply(self, gradients: Gradients) -> None:
+        self._optimizer.apply_gradients([(g, self._variables[place]) for place, g in gradients.items()])
+
+    @contextmanager
+    def _own_dropout(self) -> Iterator[None]:
+        """Replicas draw different masks, yet between steps share one state, which fits any number of them."""
+        if self._replicas.count == 1:
+            yield
+            return
+        replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
+        shift = replica * tf.constant([SEED_STRIDE, 0], tf.int64)
+        for state in self._random:
+            state.assign_add(shift)
+        yield
+        for state in self._random:
+            state.assign_sub(shift)
+
+
+@contextmanager
+def _summed_already(optimizer: keras.Optimizer) -> Iterator[None]:
+    """Keras would sum over the replicas itself, but only after each had clipped its own gradients."""
+    attributes = vars(getattr(optimizer, "inner_optimizer", optimizer))
+    attributes["_all_reduce_sum_gradients"] = lambda pairs: pairs
+    try:
+        yield
+    finally:
+        del attributes["_all_reduce_sum_gradients"]
