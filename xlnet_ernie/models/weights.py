@@ -18,17 +18,18 @@ Weights = dict[str, np.ndarray]
 BACKBONES: dict[str, type[Backbone]] = {"xlnet": XLNet, "ernie": Ernie}
 
 
-def named_variables(layer: keras.Layer) -> dict[str, keras.Variable]:
-    own = {id(variable) for variable in layer.weights}
+def named_variables(layer: keras.Layer, random_states: bool = False) -> dict[str, keras.Variable]:
+    """A layer's weights, and with `random_states` also the state of its dropout."""
+    own = {id(variable) for variable in (layer.variables if random_states else layer.weights)}
     found: dict[int, tuple[str, keras.Variable]] = {}
 
     def visit(name: str, value: object) -> None:
         if id(value) in own and isinstance(value, keras.Variable):
             found.setdefault(id(value), (name, value))
-        elif isinstance(value, list | tuple):
-            for index, item in enumerate(value):
-                visit(f"{name}.{index}", item)
-        elif isinstance(value, keras.Layer):
+        elif isinstance(value, list | tuple | dict):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                visit(f"{name}.{key}", item)
+        elif isinstance(value, keras.Layer | keras.random.SeedGenerator):
             # Keras lists everything again under private names. Those come last, for layers such as
             # Dense that keep a weight nowhere else.
             attributes = vars(value).items()
