@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning, TaskRecord
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord, TaskRecord
 from xlnet_ernie.checkpoints.hugging_face.names import HEADS, backbone_entries
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.text.wordpiece import WordPieceTokenizer
@@ -37,7 +37,7 @@ def random_checkpoint(backbone, heads=(), **changes):
         draw(backbone_entries(config)),
         {head.task: draw(head.entries(config, len(LABELS))) for head in maps},
         tuple(TaskRecord(name=head.task, task_id=0) for head in maps if not head.fine_tuned),
-        FineTuning(task="classify", labels=LABELS, pair=True, max_length=17) if "classify" in heads else None,
+        (HeadRecord(task="classify", labels=LABELS, pair=True, max_length=17),) * ("classify" in heads),
     )
 
 
@@ -47,8 +47,8 @@ def fine_tuned(backbone, task, **changes):
     rng, units = np.random.default_rng(1), 2 * len(labels) + 1
     shapes = {"out.kernel": (12, units), "out.bias": (units,)}
     head = {name: rng.normal(0, 0.3, shape).astype("float32") for name, shape in shapes.items()}
-    tuning = FineTuning(task=task, labels=labels, pair=task != "tag", max_length=17)
-    return replace(model, heads={task: head}, fine_tuning=tuning)
+    tuning = HeadRecord(task=task, labels=labels, pair=task != "tag", max_length=17)
+    return replace(model, heads={task: head}, fine_tuned=(tuning,))
 
 
 def as_bits(weights):
@@ -57,7 +57,7 @@ def as_bits(weights):
 
 def assert_same_model(found, expected):
     assert found.config == expected.config
-    assert (found.tasks, found.fine_tuning) == (expected.tasks, expected.fine_tuning)
+    assert (found.tasks, found.fine_tuned) == (expected.tasks, expected.fine_tuned)
     assert found.lexicon == expected.lexicon
     assert found.tokenizer.fingerprint == expected.tokenizer.fingerprint
     assert as_bits(found.backbone) == as_bits(expected.backbone)

@@ -73,7 +73,7 @@ def one_bit(folder):
 
 
 def relabel(folder, labels):
-    edit_json(folder / MARKER, fine_tuning=MODEL.fine_tuning.model_dump() | {"labels": labels})
+    edit_json(folder / MARKER, heads=[MODEL.fine_tuned[0].model_dump() | {"labels": labels}])
 
 
 CHANGES = {

@@ -47,7 +47,7 @@ def assert_agrees(what, ours, theirs):
 
 def build_head(checkpoint, task):
     if task == "classify":
-        head = ClassHead(checkpoint.config, len(checkpoint.fine_tuning.labels), pooled=True)
+        head = ClassHead(checkpoint.config, len(checkpoint.fine_tuned[0].labels), pooled=True)
     else:
         head = VocabularyHead(checkpoint.config, transform=task == "knowledge_masking")
     assert named_variables(head).keys() == checkpoint.heads[task].keys()

@@ -126,7 +126,7 @@ def test_sequence_classifiers_are_imported_and_their_look_alikes_are_not(peer, n
     checkpoint = load_checkpoint(peer[0] / name)
     if "SequenceClassification" not in name:
         assert not checkpoint.heads
-        assert checkpoint.fine_tuning is None
+        assert not checkpoint.fine_tuned
         return
     backbone = build_backbone(checkpoint.config, checkpoint.backbone)
     logits = class_logits(checkpoint, backbone, our_inputs(classifier_inputs(name)))

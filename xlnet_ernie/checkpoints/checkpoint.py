@@ -1,13 +1,15 @@
 """A model as plain values, whatever it was read from."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from xlnet_ernie.config import EncoderConfig, Settings
 from xlnet_ernie.text.tokenizer import Tokenizer
+
+Pooling = Literal["cls", "mean"]  # a window's summary: its CLS token, or the mean over its tokens
 
 
 class TaskRecord(Settings):
@@ -25,15 +27,22 @@ class InputFile(Settings):
     sha256: str
 
 
-class FineTuning(Settings):
-    """What a fine-tuned model does. Its head is stored under the name `task`."""
+class HeadRecord(Settings):
+    """What a fine-tuned head does. Its arrays, trainable or not, are stored under its `name`."""
 
+    name: str = ""  # the task's, unless another is given
     task: str
     labels: tuple[str, ...] = ()
     pair: bool = False
     max_length: int = Field(gt=0)
     max_windows: int = Field(default=1, gt=0)
+    pooling: Pooling = "cls"  # for a head that gives one answer to a whole text
     options: dict[str, Any] = Field(default_factory=dict)  # whatever else only this task needs
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_after_its_task(cls, values: Any) -> Any:
+        return {"name": values.get("task", ""), **values} if isinstance(values, dict) else values
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,7 @@ class Checkpoint:
     config: EncoderConfig
     tokenizer: Tokenizer
     backbone: dict[str, np.ndarray]
-    heads: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # by task name
+    heads: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # of both kinds, by name
     tasks: tuple[TaskRecord, ...] = ()
-    fine_tuning: FineTuning | None = None
+    fine_tuned: tuple[HeadRecord, ...] = ()  # the first is the one that is served by default
     lexicon: InputFile | None = None

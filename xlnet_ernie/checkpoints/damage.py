@@ -59,7 +59,8 @@ def check_vocabulary(folder: Path, tokens: int, rows: int, most_padding: float) 
 
 
 def check_labels(model: Checkpoint, path: Path) -> None:
-    if (tuning := model.fine_tuning) and tuning.labels:
-        count, bias = len(tuning.labels), model.heads[tuning.task].get("out.bias")
-        if bias is not None and len(bias) != (2 * count + 1 if tuning.task == "tag" else count):
+    for head in model.fine_tuned:
+        count, bias = len(head.labels), model.heads[head.name].get("out.bias")
+        outputs = {"classify": count, "tag": 2 * count + 1}.get(head.task)
+        if outputs and bias is not None and len(bias) != outputs:
             raise FileError(path, f"lists {count} labels, which do not fit the head's {len(bias)} outputs")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning, InputFile, TaskRecord
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord, InputFile, TaskRecord
 from xlnet_ernie.checkpoints.checksums import check_file, checksum, settings_checksum
 from xlnet_ernie.checkpoints.damage import check_finite, check_labels, check_vocabulary, check_zeros
 from xlnet_ernie.checkpoints.hugging_face.names import OPTIONAL, backbone_entries
@@ -25,7 +25,7 @@ from xlnet_ernie.text.loading import TOKENIZER_FILES, load_tokenizer
 from xlnet_ernie.text.tokenizer import Tokenizer
 from xlnet_ernie.text.unigram import MODEL_FILE
 
-WEIGHTS = "weights.safetensors"  # tensors are named backbone/NAME and heads/TASK/NAME
+WEIGHTS = "weights.safetensors"  # tensors are named backbone/NAME and heads/HEAD/NAME
 _REPORT_SIGN = b'<meta name="generator" content="xlnet-ernie report">'
 
 
@@ -33,7 +33,7 @@ class _Contents(Settings):
     format_version: int
     encoder: EncoderConfig
     tasks: tuple[TaskRecord, ...] = ()
-    fine_tuning: FineTuning | None = None
+    heads: tuple[HeadRecord, ...] = ()  # the fine-tuned ones
     lexicon: InputFile | None = None
     checksums: dict[str, str] | None = None  # by file, from version 2 on
 
@@ -73,17 +73,16 @@ def read_model(folder: Path) -> Checkpoint:
         else:
             raise FileError(path, f"holds {name!r}, which belongs to neither the backbone nor a head")
     _check_backbone(backbone, contents.encoder, path)
-    if contents.fine_tuning and contents.fine_tuning.task not in heads:
-        raise FileError(path, f"has no {contents.fine_tuning.task} head, which {MARKER} calls for")
+    if lacking := [head.name for head in contents.heads if head.name not in heads]:
+        raise FileError(path, f"has no {lacking[0]} head, which {MARKER} calls for")
     tokenizer = read_own_tokenizer(folder)
     model = Checkpoint(
-        contents.encoder, tokenizer, backbone, heads, contents.tasks, contents.fine_tuning, contents.lexicon
+        contents.encoder, tokenizer, backbone, heads, contents.tasks, contents.heads, contents.lexicon
     )
     if contents.checksums is not None:
         check_file(path, contents.checksums, MARKER)
     else:
-        head = heads[contents.fine_tuning.task] if contents.fine_tuning else {}
-        for weights in (backbone, head):
+        for weights in (backbone, *(heads[head.name] for head in contents.heads)):
             check_zeros(weights, tokenizer.vocab_size, path, may_be_pruned=False)
         check_labels(model, folder / MARKER)
     check_finite(model, path)
@@ -131,7 +130,7 @@ def _write_files(checkpoint: Checkpoint, folder: Path) -> None:
         format_version=FORMAT_VERSION,
         encoder=checkpoint.config,
         tasks=checkpoint.tasks,
-        fine_tuning=checkpoint.fine_tuning,
+        heads=checkpoint.fine_tuned,
         lexicon=checkpoint.lexicon,
     )
     write_tensors(folder / WEIGHTS, tensors)
@@ -142,7 +141,10 @@ def _write_files(checkpoint: Checkpoint, folder: Path) -> None:
 
 
 def _read_contents(path: Path) -> _Contents:
-    return _Contents.parse(check_version(read_json(path), FORMAT_VERSION, path), str(path))
+    values = check_version(read_json(path), FORMAT_VERSION, path)
+    if head := values.pop("fine_tuning", None):  # version 1 has one head at most, named after its task
+        values["heads"] = [head]
+    return _Contents.parse(values, str(path))
 
 
 def _check_backbone(weights: Tensors, config: EncoderConfig, path: Path) -> None:

@@ -23,7 +23,7 @@ def load_model(
 ) -> TextEncoder:
     """A fine-tuned model as its task's class, and any other as a bare encoder."""
     checkpoint = load_checkpoint(model)
-    model_type = task_model(checkpoint.fine_tuning.task) if checkpoint.fine_tuning else TextEncoder
+    model_type = task_model(checkpoint.fine_tuned[0].task) if checkpoint.fine_tuned else TextEncoder
     return model_type.from_pretrained(checkpoint, max_length=max_length, max_windows=max_windows)
 
 

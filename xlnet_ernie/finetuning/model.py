@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord
 from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.examples import Columns
 from xlnet_ernie.data.repeats import normalised
@@ -90,14 +90,16 @@ class TaskModel(TextEncoder, FittedModel):
         return super().predict(x.in_order() if hasattr(x, "in_order") else x, *args, **kwargs)
 
     def settings(self) -> dict[str, Any]:
-        """The fields of `FineTuning` that this task sets, besides its name and its windows."""
+        """The fields of `HeadRecord` that this task sets, besides its name and its windows."""
         return {}
 
     def checkpoint(self) -> Checkpoint:
-        settings = FineTuning(
+        settings = HeadRecord(
             task=self.task, max_length=self.max_length, max_windows=self.max_windows, **self.settings()
         )
-        return replace(super().checkpoint(), heads={self.task: get_weights(self.head)}, fine_tuning=settings)
+        return replace(
+            super().checkpoint(), heads={self.task: get_weights(self.head)}, fine_tuned=(settings,)
+        )
 
     def description(self) -> dict[str, Any]:
         return {**super().description(), "task": self.task}
@@ -189,9 +191,9 @@ class TaskModel(TextEncoder, FittedModel):
         check_unknown_share(int(np.sum(ids == self.tokenizer.special.unk)), len(ids), self.max_unknown)
 
     @classmethod
-    def _earlier(cls, checkpoint: Checkpoint) -> FineTuning | None:
+    def _earlier(cls, checkpoint: Checkpoint) -> HeadRecord | None:
         """The checkpoint's settings, if it was fine-tuned for this task."""
-        earlier = checkpoint.fine_tuning
+        earlier = next(iter(checkpoint.fine_tuned), None)
         return earlier if earlier is not None and earlier.task == cls.task else None
 
     @classmethod
@@ -206,12 +208,12 @@ class TaskModel(TextEncoder, FittedModel):
         made = cls(backbone, checkpoint.tokenizer, max_length=max_length, max_windows=max_windows, **settings)
         if earlier and (head := made._kept_head(earlier, checkpoint.heads[cls.task])) is not None:
             set_weights(made.head, head)
-        elif replaced := checkpoint.fine_tuning:
+        elif replaced := next(iter(checkpoint.fine_tuned), None):
             why = "none of its labels is asked for" if earlier else f"the task is now {cls.task}"
             log.info("The model's %s head is replaced by a new one, since %s.", replaced.task, why)
         return made
 
-    def _kept_head(self, earlier: FineTuning, weights: Weights) -> Weights | None:
+    def _kept_head(self, earlier: HeadRecord, weights: Weights) -> Weights | None:
         """An earlier head of this task as this model's, or None if it doesn't fit."""
         return weights
 

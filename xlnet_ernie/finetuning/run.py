@@ -90,7 +90,7 @@ def finetune(run: FineTuningRun) -> dict[str, float]:
         keras.utils.set_random_seed(run.seed)
         start = load_checkpoint(run.start_from)
         if run.new_head:
-            start = replace(start, fine_tuning=None)
+            start = replace(start, fine_tuned=())
         with strategy.scope(), precision(run.precision):
             model = model_type.for_rows(start, rows, max_length=run.max_length, max_windows=run.max_windows)
         del start

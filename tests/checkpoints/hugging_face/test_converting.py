@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.checkpoints.samples import assert_same_model, edit_json, fine_tuned, random_checkpoint
-from xlnet_ernie.checkpoints.checkpoint import FineTuning, TaskRecord
+from xlnet_ernie.checkpoints.checkpoint import HeadRecord, TaskRecord
 from xlnet_ernie.checkpoints.folder import save_model
 from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
 from xlnet_ernie.checkpoints.hugging_face.names import backbone_entries
@@ -73,8 +73,8 @@ def test_a_taggers_outputs_are_named_and_held_to_their_order(tmp_path):
 @pytest.mark.parametrize("task", ["qa", "mine"])
 def test_a_head_with_no_counterpart_stops_it_unless_the_encoder_is_asked_for(tmp_path, cli, task):
     model = without_tasks(random_checkpoint("xlnet"))
-    head, tuning = {"out.bias": np.ones(2, "float32")}, FineTuning(task=task, max_length=9)
-    save_model(replace(model, heads={task: head}, fine_tuning=tuning), tmp_path / "ours")
+    head, tuning = {"out.bias": np.ones(2, "float32")}, HeadRecord(task=task, max_length=9)
+    save_model(replace(model, heads={task: head}, fine_tuned=(tuning,)), tmp_path / "ours")
     command = ("convert", tmp_path / "ours", "--out", tmp_path / "out")
     assert re.search(f"no counterpart of this model's {task} head.*--encoder-only", cli(*command, status=2))
     assert not (tmp_path / "out").exists()

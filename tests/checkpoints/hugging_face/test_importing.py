@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.checkpoints.samples import LABELS, as_bits, assert_same_model, edit_json, random_checkpoint
-from xlnet_ernie.checkpoints.checkpoint import FineTuning
+from xlnet_ernie.checkpoints.checkpoint import HeadRecord
 from xlnet_ernie.checkpoints.hugging_face.config import read_config
 from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
 from xlnet_ernie.checkpoints.loading import load_checkpoint
@@ -60,7 +60,7 @@ def test_a_bare_encoder_and_what_is_new_or_unused(folder, caplog):
         found = load_checkpoint(folder)
     expected = without("pooler")(MODEL.backbone) | {"task_embeddings": np.zeros((3, 12), "float32")}
     assert as_bits(found.backbone) == as_bits(expected)
-    assert (found.heads, found.tasks, found.fine_tuning) == ({}, (), None)
+    assert (found.heads, found.tasks, found.fine_tuned) == ({}, (), ())
     assert caplog.messages[-1].endswith("; new: pooler, task_embeddings; unused: qa_outputs")
 
 
@@ -96,7 +96,7 @@ def test_half_precision_becomes_float32(folder, dtype):
 
 def test_a_classifier_from_elsewhere(folder):
     edit_json(folder / "config.json", xlnet_ernie=..., id2label=dict(reversed(list(enumerate(LABELS)))))
-    assert load_checkpoint(folder).fine_tuning == FineTuning(task="classify", labels=LABELS, max_length=19)
+    assert load_checkpoint(folder).fine_tuned == (HeadRecord(task="classify", labels=LABELS, max_length=19),)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_other_heads_named_classifier_are_unused(folder, changes, caplog):
     edit_json(folder / "config.json", **changes)
     with caplog.at_level(logging.INFO, "xlnet_ernie"):
         found = load_checkpoint(folder)
-    assert (list(found.heads), found.fine_tuning) == (["knowledge_masking"], None)
+    assert (list(found.heads), found.fine_tuned) == (["knowledge_masking"], ())
     assert caplog.messages[-1].endswith("unused: classifier")
 
 

@@ -47,7 +47,7 @@ def write_hugging_face(
     if language_model:
         checkpoint = _as_language_model(checkpoint)
     if encoder_only:
-        checkpoint = replace(checkpoint, heads={}, fine_tuning=None)
+        checkpoint = replace(checkpoint, heads={}, fine_tuned=())
     checkpoint = _regressor_as_classifier(checkpoint)
     config, model_type = checkpoint.config, _model_type(checkpoint)
     known = [head for head in HEADS if _has_head(checkpoint, head)]
@@ -79,7 +79,7 @@ def _as_language_model(checkpoint: Checkpoint) -> Checkpoint:
         table = backbone["task_embeddings"] = backbone["task_embeddings"].copy()
         table[[0, task.task_id]] = table[[task.task_id, 0]]
     heads, tasks = {name: checkpoint.heads[name]}, (task.replace(task_id=0),)
-    return replace(checkpoint, backbone=backbone, heads=heads, tasks=tasks, fine_tuning=None)
+    return replace(checkpoint, backbone=backbone, heads=heads, tasks=tasks, fine_tuned=())
 
 
 def _reads_task_0(checkpoint: Checkpoint, name: str) -> bool:
@@ -90,7 +90,7 @@ def _reads_task_0(checkpoint: Checkpoint, name: str) -> bool:
 
 
 def _check_main_head(checkpoint: Checkpoint, heads: list[HeadMap]) -> None:
-    if (tuning := checkpoint.fine_tuning) and not any(head.fine_tuned for head in heads):
+    if (tuning := next(iter(checkpoint.fine_tuned), None)) and not any(head.fine_tuned for head in heads):
         why = ": it scores an answer's end given its start, and theirs score the two apart"
         why *= tuning.task == "qa"
         raise UserError(
@@ -101,16 +101,16 @@ def _check_main_head(checkpoint: Checkpoint, heads: list[HeadMap]) -> None:
 
 def _regressor_as_classifier(checkpoint: Checkpoint) -> Checkpoint:
     """transformers regresses with a classifier of one output. It has no scale, so the head takes that in."""
-    tuning = checkpoint.fine_tuning
+    tuning = next(iter(checkpoint.fine_tuned), None)
     if tuning is None or tuning.task != "regress":
         return checkpoint
     heads = dict(checkpoint.heads)
-    head, (mean, deviation) = heads.pop(tuning.task), tuning.options.get("scale") or (0, 1)
+    head, (mean, deviation) = heads.pop(tuning.name), tuning.options.get("scale") or (0, 1)
     heads["classify"] = {
         "out.kernel": head["out.kernel"] * deviation,
         "out.bias": head["out.bias"] * deviation + mean,
     }
-    return replace(checkpoint, heads=heads, fine_tuning=tuning.replace(labels=("score",)))
+    return replace(checkpoint, heads=heads, fine_tuned=(tuning.replace(labels=("score",)),))
 
 
 def _model_type(checkpoint: Checkpoint) -> str:
@@ -123,7 +123,7 @@ def _model_type(checkpoint: Checkpoint) -> str:
 
 def _labels(checkpoint: Checkpoint) -> tuple[str, ...]:
     """The names of the fine-tuned head's outputs. A head that scores options has none."""
-    if (tuning := checkpoint.fine_tuning) is None:
+    if (tuning := next(iter(checkpoint.fine_tuned), None)) is None:
         return ()
     return {"tag": tag_names(tuning.labels), "rank": ("score",)}.get(tuning.task, tuning.labels)
 
@@ -143,8 +143,8 @@ def _settings(checkpoint: Checkpoint, model_type: str, heads: list[HeadMap]) -> 
     if labels := _labels(checkpoint):
         settings["id2label"] = dict(enumerate(labels))
         settings["label2id"] = {label: index for index, label in enumerate(labels)}
-    if tuning := checkpoint.fine_tuning:
-        known = {"labels"}  # what their own keys say
+    for tuning in checkpoint.fine_tuned[:1]:
+        known = {"name", "pooling", "labels"}  # what their own keys say
         if tuning.task in ("classify", "regress"):
             known |= {"task", "options"}
             if len(labels) == 1 or tuning.options.get("multi_label"):

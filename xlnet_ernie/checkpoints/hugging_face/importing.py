@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning, TaskRecord
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord, TaskRecord
 from xlnet_ernie.checkpoints.damage import check_finite, check_vocabulary, check_zeros
 from xlnet_ernie.checkpoints.folder import read_tokenizer
 from xlnet_ernie.checkpoints.hugging_face.config import read_config, uses_task_table
@@ -51,7 +51,7 @@ def read_hugging_face(folder: Path, title: str) -> Checkpoint:
 
     file = _File(path)
     backbone, new = _backbone(file, config, settings)
-    heads, tasks, fine_tuning = {}, [], None
+    heads, tasks, fine_tuned = {}, [], []
     labels = _labels(settings, config_path)
     for head in HEADS:
         entries = head.entries(config, len(labels))
@@ -64,11 +64,11 @@ def read_hugging_face(folder: Path, title: str) -> Checkpoint:
         if head.fine_tuned:
             if task != "tag" and "pooler.kernel" in new:
                 raise FileError(path, f"has a {task} head, and not the pooler that it reads")
-            fine_tuning = _fine_tuning(task, labels, config, settings, config_path)
+            fine_tuned.append(_head_record(task, labels, config, settings, config_path))
         else:
             tasks.append(TaskRecord(name=head.task, task_id=0))
 
-    model = Checkpoint(config, tokenizer, backbone, heads, tuple(tasks), fine_tuning)
+    model = Checkpoint(config, tokenizer, backbone, heads, tuple(tasks), tuple(fine_tuned))
     check_zeros(backbone, tokenizer.vocab_size, path, may_be_pruned=True)
     check_finite(model, path)
 
@@ -164,9 +164,9 @@ def _labels(settings: dict[str, Any], path: Path) -> tuple[str, ...]:
     return tuple(str(names[str(index)]) for index in range(len(names)))
 
 
-def _fine_tuning(
+def _head_record(
     task: str, labels: tuple[str, ...], config: EncoderConfig, settings: dict[str, Any], path: Path
-) -> FineTuning:
+) -> HeadRecord:
     limit = config.max_positions if config.backbone == "ernie" else LONGEST_WINDOW
     ours = settings.get(OUR_KEY, {})
     if not isinstance(ours, dict):
@@ -179,7 +179,7 @@ def _fine_tuning(
         values["labels"] = types = tuple(label[2:] for label in labels[1::2])
         if labels != tag_names(types):
             raise FileError(path, "id2label should list O, and then B-TYPE and I-TYPE for each type")
-    return FineTuning.parse(values, f"{path}: {OUR_KEY}")
+    return HeadRecord.parse(values, f"{path}: {OUR_KEY}")
 
 
 def _modules(names: Iterable[str], most: int = 6) -> list[str]:

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord
 from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.examples import Columns, read_examples
 from xlnet_ernie.errors import FileError, UserError, suggest
@@ -160,7 +160,7 @@ class TextClassifier(SentenceModel):
                 mistakes.append(Mistake(shown(row), ", ".join(names[true]), ", ".join(names[found]), badness))
         return mistakes
 
-    def _kept_head(self, earlier: FineTuning, weights: Weights) -> Weights | None:
+    def _kept_head(self, earlier: HeadRecord, weights: Weights) -> Weights | None:
         self._learnt = np.isin(self.labels, earlier.labels)
         if not self._learnt.any():
             return None

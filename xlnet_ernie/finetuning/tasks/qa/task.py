@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord
 from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.examples import Columns
 from xlnet_ernie.data.questions import read_questions
@@ -219,7 +219,7 @@ class QuestionAnswerer(TaskModel):
                 mistakes.append(Mistake(text, expected, answer or NO_ANSWER, score * (1 - result.f1)))
         return mistakes
 
-    def _kept_head(self, earlier: FineTuning, weights: Weights) -> Weights | None:
+    def _kept_head(self, earlier: HeadRecord, weights: Weights) -> Weights | None:
         self._has_abstained = bool(earlier.options.get("abstains"))
         return weights
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint, FineTuning
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord
 from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.examples import Columns
 from xlnet_ernie.data.tagged import read_tagged
@@ -197,7 +197,7 @@ class Tagger(TaskModel):
         texts = [row["text"] for row in rows]
         return list(filter(None, map(entity_mistake, texts, _gold(rows), _found(outputs))))
 
-    def _kept_head(self, earlier: FineTuning, weights: Weights) -> Weights | None:
+    def _kept_head(self, earlier: HeadRecord, weights: Weights) -> Weights | None:
         self._learnt = np.isin(self.labels, earlier.labels)
         kept = [label for label in self.labels if label in earlier.labels]
         if not kept:
