@@ -178,6 +178,7 @@ class GrpcApi:
         options = {
             "grpc.so_reuseport": 0,  # With it, two servers would silently share one port.
             "grpc.max_receive_message_length": limits.request_bytes,
+            "grpc.http2.bdp_probe": 0,  # With it, callers may send megabytes on each call before it is read.
             **core.options.grpc_arguments,
         }
         shedder = Shedder(core, self._arrivals, services.Predict)
