@@ -83,6 +83,14 @@ EXPORTS = {  # in each, the third and fourth rows are not gold
         {"label": LABELS, "status": ["", "", "skipped", "skipped", ""]},
         {"skipped": 2},
     ),
+    "a status in Chinese": (
+        {"label": LABELS, "标注状态": ["已标注", "已标注", "未标注", "已跳过", "已标注"]},
+        {"not annotated": 1, "skipped": 1},
+    ),
+    "a review's status": (
+        {"label": LABELS, "review_status": ["accepted", "accepted", "rejected", "skipped", "accepted"]},
+        {"rejected": 1, "skipped": 1},
+    ),
     "doccano": ({"label": LABELS, "is_confirmed": [True, True, False, False, True]}, {"not confirmed": 2}),
     "Label Studio, flat": (
         {
@@ -122,6 +130,41 @@ def test_only_gold_is_read_in_any_form_and_every_row_is_predicted(save, tool):
 def test_an_ordinary_column_is_not_a_tools_mark(save, header, cells, labels):
     lines = [f"text,{header}", *(f"{text},{cell}" for text, cell in zip(TEXTS, cells * 2, strict=False))]
     assert [row.label for row in read(save("\n".join(lines))).rows] == labels * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "states"),
+    [
+        ("AssignmentStatus", ("Approved", "Rejected")),
+        ("state", ("approved", "draft")),
+        ("审核状态", ("通过", "驳回")),
+        ("skipped", ("no", "yes")),
+        ("is_rejected", ("false", "true")),
+    ],
+)
+def test_a_mark_that_may_be_data_is_the_users_to_settle(save, name, states):
+    path = save(as_csv([["text", "label", name], *zip(TEXTS, LABELS, states * 2, strict=False)]))
+    with pytest.raises(FileError, match=f"line 3: '{states[1]}'.*--unfinished skip.*--unfinished keep"):
+        read(path)
+    assert pairs(read(path, unfinished="skip")) == [(0, "pos"), (2, "pos")]
+    assert pairs(read(path, unfinished="keep")) == list(enumerate(LABELS[:4]))
+
+
+@pytest.mark.parametrize(("name", "cells"), [("is_confirmed", ("1", "0")), ("answer", ("accept", "reject"))])
+def test_rows_can_be_kept_whatever_a_column_says(save, name, cells):
+    path = save(as_csv([["text", "label", name], *zip(TEXTS, LABELS, cells * 2, strict=False)]))
+    assert pairs(read(path)) == [(0, "pos"), (2, "pos")]
+    assert pairs(read(path, unfinished="keep")) == list(enumerate(LABELS[:4]))
+
+
+def test_prodigys_answer_is_not_a_questions_second_text(save):
+    records = (
+        {"query": "what came", "passage": TEXTS[n], "label": n, "answer": answer}
+        for n, answer in enumerate(["accept", "accept", "ignore"])
+    )
+    path = save(as_json_lines(records))
+    assert [row.text_pair for row in read(path, "rank").rows] == TEXTS[:2]
+    assert [row.text_pair for row in read(path, "rank", labelled=False).rows] == TEXTS[:3]
 
 
 def test_a_binary_task_has_its_answers_as_classes_if_asked(save):

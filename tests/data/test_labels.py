@@ -236,6 +236,18 @@ def test_a_label_that_depends_on_another_column_stops(save, name, second):
         assert [row.text_pair for row in read(path, Columns(text="text"))] == [None, None]
 
 
+@pytest.mark.parametrize("stamp", ["2024-01-01 10:0{}", "T-10{}"])
+def test_a_date_or_a_code_is_no_second_text(save, stamp):
+    rows = [("ok thanks", stamp.format(n), n % 2) for n in range(4)]
+    read = read_examples(save(as_csv([("text", "created", "label"), *rows])))
+    assert [(row.text_pair, row.label) for row in read] == [(None, "0"), (None, "1")] * 2
+
+
+def test_an_invisible_label_is_blank(save):
+    with pytest.raises(FileError, match=r"line 3: has no label.*--blank-labels skip"):
+        read_examples(save("text,label\nit is good,pos\nnot read yet,\u200b\nit is bad,neg\n"))
+
+
 def test_a_model_of_pairs_does_not_guess_that_the_text_comes_second(save):
     with pytest.raises(FileError, match="--text-pair"):
         labels(save("aspect,text,label\nthe pot,a good pot,pos\nthe lamp,a poor lamp,neg\n"), pair=True)

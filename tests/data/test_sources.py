@@ -17,11 +17,13 @@ TABLES = {
     "a.TSV": "label\ttext\n" + "".join(f"1\t{text}\n" for text in TEXTS),
     "tabs.txt": "".join(f"{n % 2}\t{text}\n" for n, text in enumerate(TEXTS)),
     "commas": "label,text\n" + "".join(f'1,"{text}"\n' for text in TEXTS),
+    "spaced.txt": "id,review text,stars\n" + "".join(f'{n},"{text}",3\n' for n, text in enumerate(TEXTS)),
     "a.json": {"data": [{"sentence": text, "label": 1} for text in TEXTS]},
 }
 OTHERS = {
     "a.html": "<p>Hello there.</p>",
     "page": "<!DOCTYPE html>\n<p>Hello there.</p>",
+    "part.txt": '<div class="post"><p>Hello there.</p></div>',
     "a.yaml": "steps: 3\n",
     "a.py": "print(1)\n",
     "a.safetensors": WEIGHTS,
@@ -81,7 +83,7 @@ def test_a_named_file_that_is_not_prose_is_refused(save, name):
 
 @pytest.mark.parametrize("pattern", ["", "*", "**"])
 def test_a_folder_or_a_glob_gives_its_prose_and_counts_the_rest(save, tmp_path, caplog, pattern):
-    prose = [save(TEXTS[0], name) for name in ("a.md", "a.txt", "part.001", "wiki_00")]
+    prose = [save(TEXTS[0], name) for name in ("a.md", "a.txt", "news.en.shuffled", "part.001", "wiki_00")]
     for name, content in (TABLES | OTHERS).items():
         save(content, name)
     assert find_files([tmp_path / pattern]) == prose

@@ -47,6 +47,12 @@ _OF_LABELS = {
         "skip|none",
         "Leave out the rows whose label is blank or null, or read it as no class, entity or answer.",
     ),
+    "unfinished": _option(
+        str,
+        "--unfinished",
+        "skip|keep",
+        "Leave out or keep the rows that a column such as status marks as rejected, skipped or not done.",
+    ),
     "keep_labels": _option(
         list[str],
         "--keep-label",

@@ -75,6 +75,7 @@ def open_choices(
         header=columns.header,
         labelled=labelled,
         encoding=columns.encoding,
+        unfinished=columns.unfinished,
         reshape=_flat_questions,
     )
     passage, question, found, answer = _find_columns(Fields(table, columns), columns.label_separator)

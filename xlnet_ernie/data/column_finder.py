@@ -10,6 +10,7 @@ from xlnet_ernie.data.tables import Row, Table
 from xlnet_ernie.data.tables.column import Column
 from xlnet_ernie.data.tables.headers import NUMBER
 from xlnet_ernie.data.tables.names import (
+    DECISIONS,
     LABELS,
     PAIRS,
     SCORES,
@@ -117,7 +118,7 @@ class ColumnFinder(TableColumns):
     def refuse_second_text(self, text: int, rows: list[Row], labels: Sequence[Hashable]) -> None:
         """A label may be about the text and another column, such as an aspect. Then both must be read."""
         others = [c for c in self._free if c.index != text and not (c.nested or is_identifier(c.name))]
-        others = [column for column in others if not column.numeric]
+        others = [column for column in others if not (column.numeric or column.stamps)]
         if self._text or not others:
             return
         found = [column for column in others if normal(column.name) in SUBJECTS]
@@ -192,7 +193,8 @@ class ColumnFinder(TableColumns):
         return [column for column in brief if not column.wordy] or brief  # too few rows to see repeats
 
     def _named_pair(self) -> list[Column]:
-        by_name = {normal(c.name): c for c in self._free if not (c.numeric or c.nested or c.binary)}
+        texts = [c for c in self._free if not (c.numeric or c.nested or c.binary)]
+        by_name = {normal(c.name): c for c in texts if not DECISIONS.issuperset(c.values)}
         return next(([by_name[a], by_name[b]] for a, b in PAIRS if a in by_name and b in by_name), [])
 
     def _like_text(self, wanted: int) -> list[Column]:

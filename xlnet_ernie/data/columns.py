@@ -42,10 +42,13 @@ class Columns:
     sheet: str | None = None
     encoding: str | None = None
     header: str | None = None  # the number of the row that names the columns, or "none"
+    unfinished: str | None = None  # "skip" or "keep": rows that a column marks as rejected or not done
 
     def __post_init__(self) -> None:
         if self.blank_labels not in (None, "skip", "none"):
             raise UserError(f"--blank-labels takes skip or none, not {self.blank_labels!r}")
+        if self.unfinished not in (None, "skip", "keep"):
+            raise UserError(f"--unfinished takes skip or keep, not {self.unfinished!r}")
         if str(self.answers_from) not in ("None", "0", "1", "letter", "text"):
             raise UserError(f"--answers-from takes 0, 1, letter or text, not {self.answers_from!r}")
         if self.single_label and self.label_separator:

@@ -107,6 +107,7 @@ def table_of_texts(
         sheet=columns.sheet,
         header=columns.header,
         encoding=columns.encoding,
+        unfinished=columns.unfinished,
         **options,
     )
     return replace(table, names=("source", "label", "mark", "sentence")) if _is_cola(table) else table

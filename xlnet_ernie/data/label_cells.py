@@ -17,6 +17,7 @@ class LabelCells:
     def __init__(self, table: Table, column: int, columns: Columns) -> None:
         self._table, self._column, self._columns = table, column, columns
         self.what = f"label in {table.describe(column)}"
+        self._parsed: dict[str, list[str] | None] = {}  # by cell, since labels repeat
         self.listed = any(isinstance(self._value(row), list) for row in table.rows)
 
     def written(self, row: Row) -> list[str] | None:
@@ -50,8 +51,13 @@ class LabelCells:
         return value
 
     def _names(self, row: Row) -> list[str] | None:
-        if self._column in row.absent or not self._table.text(row, self._column):
+        if self._column in row.absent or not self._table.text(row, self._column).strip("\u200b "):
             return None
+        if (cell := row.cell(self._column)) not in self._parsed:
+            self._parsed[cell] = self._parse(row)
+        return self._parsed[cell]
+
+    def _parse(self, row: Row) -> list[str] | None:
         value = self._value(row)
         if isinstance(value, dict):
             if not value:

@@ -13,13 +13,13 @@ from xlnet_ernie.data.tables.names import is_known
 Kind = Literal["prose", "table", "other"]
 
 _PROSE = {"", "txt", "text", "md", "markdown", "mdx", "rst", "raw", "tokens", "utf8", "en", "zh"}
-_PROSE |= {"train", "dev", "valid", "test"}
+_PROSE |= {"train", "dev", "valid", "test", "tok", "seg", "sents", "shuffled", "corpus"}
 _JSON = {"json", "jsonl", "ndjson"}
 _TABLES = {"csv", "tsv", "xlsx"}
 _COMPRESSION = re.compile(r"\.(gz|bz2|xz)$")
 _EXTENSION = re.compile(r"(?<=\.)[a-z][a-z0-9]{0,11}$")  # `part.001` has none
 _WIKI_SHARD = re.compile(r"wiki_\d+\.bz2")
-_MARKUP = re.compile(r"\s*(<!doctype\s|<html\b|<\?xml\s|\{\\rtf|%YAML\s|#!/)", re.IGNORECASE)
+_MARKUP = re.compile(r"\s*(<!doctype\s|<(html|head|body|div)\b|<\?xml\s|\{\\rtf|%YAML\s|#!/)", re.IGNORECASE)
 
 
 def find_kind(path: Path, text: str | None, encoding: str | None) -> Kind:
@@ -60,5 +60,7 @@ def _has_columns(head: str) -> bool:
         return False
     tabs = {line.count("\t") for line in lines}
     names = [name.strip('"') for name in re.split("[\t,;|]", lines[0])]
-    is_header = len(names) > 1 and all(re.fullmatch(r"[\w.-]{0,30}", name) for name in names)
+    is_header = len(names) > 1 and all(
+        re.fullmatch(r"([\w.-]{1,30}( [\w.-]{1,30})?)?", name) for name in names
+    )
     return (len(tabs) == 1 and tabs != {0}) or (is_header and any(map(is_known, names)))

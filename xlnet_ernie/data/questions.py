@@ -75,6 +75,7 @@ def open_questions(
         header=columns.header,
         sheet=columns.sheet,
         encoding=columns.encoding,
+        unfinished=columns.unfinished,
         reshape=_flat_questions,
     )
     question, context, answer, start, impossible = _find_columns(table, columns)

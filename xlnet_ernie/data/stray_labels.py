@@ -21,7 +21,9 @@ def refuse_total(table: Table, text: int, label: int) -> None:
     value = last.cell(label)
     is_total = len(others) > 1 and _TOTAL.fullmatch(last.cell(text)) and re.search(r"\d", value)
     if is_total and all(row.cell(label) != value for row in others):
-        raise table.error(last, f"looks like a row of totals. {how_to_skip(value)}")
+        raise table.error(
+            last, f"looks like a row of totals. {how_to_skip(value)} If it is data, move it up."
+        )
 
 
 def refuse_stray_labels(

@@ -67,6 +67,7 @@ def open_tagged(
         header=columns.header,
         sheet=columns.sheet,
         encoding=columns.encoding,
+        unfinished=columns.unfinished,
         values=TagCells(),
         reshape=flat_sentences,
         own_format=lambda file: read_slashed(file) or conll.read_conll(file),

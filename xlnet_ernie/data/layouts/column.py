@@ -26,6 +26,7 @@ def read_column(path: Path, text: str | None, encoding: str | None) -> Iterator[
         column, _ = ColumnFinder(table, columns).texts(pair=False)
     except FileError as error:
         problem = error.problem.replace(", and --text-pair for a pair", "")
+        problem = problem.replace("the model reads one text, which could be", "the text could be in")
         if "--sheet" in problem:
             problem = "has several sheets. For a corpus, save the one with the texts in a file of its own."
         raise FileError(error.path, problem, error.line) from None

@@ -29,6 +29,7 @@ def read_table(
     header: str | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
+    unfinished: str | None = None,
     reshape: Reshape | None = None,
     own_format: Callable[[TextFile], Table | None] | None = None,
 ) -> Table:
@@ -62,7 +63,7 @@ def read_table(
     elif table.rows and numbered:
         raise FileError(path, f"is {table.format}, so --header does not apply")
     if labelled:
-        table = only_gold(table, names)
+        table = only_gold(table, names, unfinished)
     if not table.rows:
         counts = ", ".join(f"{count:,} {reason}" for reason, count in table.left_out.items())
         raise FileError(path, f"has no finished annotations ({counts})" if counts else "has no rows of data")

@@ -54,6 +54,11 @@ class Column:
         return years or (padded and not self.fractional)
 
     @property
+    def stamps(self) -> bool:
+        """Dates, times or serial codes: they tell rows apart, and say nothing about them."""
+        return not self.wordy and all(re.search(r"\d", value) for value in self.values)
+
+    @property
     def counts_up(self) -> bool:
         """Whole numbers that only rise, as the numbers of rows do."""
         numbers = [int(value) for value in self.values if value.isdecimal() and len(value) < 20]

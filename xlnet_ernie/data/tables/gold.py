@@ -8,8 +8,9 @@ from typing import Any
 
 from xlnet_ernie.data.tables.label_studio import plain_answer
 from xlnet_ernie.data.tables.literals import parse_literal
-from xlnet_ernie.data.tables.names import ANSWERS, LABELS, SCORES, TAGS, last_word, normal
+from xlnet_ernie.data.tables.names import ANSWERS, DECISIONS, LABELS, SCORES, TAGS, last_word, normal
 from xlnet_ernie.data.tables.table import Row, Table, cell_text
+from xlnet_ernie.errors import FileError
 
 _DONE = ("accept", "accepted", "approved", "submitted", "validated", "completed", "done", "annotated")
 _STATES = (
@@ -18,9 +19,17 @@ _STATES = (
     | dict.fromkeys(("ignore", "ignored", "skip", "skipped", "cancelled", "canceled"), "skipped")
     | dict.fromkeys(("draft", "edited"), "drafts")
     | dict.fromkeys(("", "pending", "default", "missing", "unlabeled", "unlabelled"), "not annotated")
-    | {"discarded": "discarded"}
+    | {"discarded": "discarded", "labeled": "", "labelled": "", "todo": "not annotated"}
+    | dict.fromkeys(("已标注", "已完成", "通过", "已通过"), "")
+    | dict.fromkeys(("驳回", "已驳回", "拒绝", "已拒绝", "不通过"), "rejected")
+    | dict.fromkeys(("跳过", "已跳过"), "skipped")
+    | dict.fromkeys(("未标注", "待标注"), "not annotated")
 )
-_FLAGS = {"wascancelled": True, "skipped": True, "isskipped": True, "isconfirmed": False}  # when not gold
+_TOOL_STATUS = re.compile("(annotation|label|labell?ing)status|标注状态")
+_TOOL_STATES = {"discarded", "validated", "skipped", "unlabeled", "unlabelled", "未标注", "待标注"}
+_ORDER_STATES = {*_DONE, "", "pending", "cancelled", "canceled", "default", "missing"}
+_TOOL_FLAGS = {"wascancelled": "skipped", "isconfirmed": "not confirmed"}
+_FLAGS = _TOOL_FLAGS | {f"{verb}{why}": why for why in ("skipped", "rejected") for verb in ("", "is")}
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _PRODIGY = {"_input_hash", "_task_hash", "_view_id", "_session_id", "_annotator_id"}
 _ARGILLA = re.compile(r"_server_id|(annotation|prediction)_agent|responses\..+|.+\.responses")
@@ -31,16 +40,21 @@ _GOLD |= {"entities", "spans", "accept", "annotation", "annotations"}
 Faults = Iterator[tuple[Row, str]]  # rows, each with why it is not gold, or "" if it may be
 
 
-def only_gold(table: Table, chosen: Collection[str]) -> Table:
+def only_gold(table: Table, chosen: Collection[str], unfinished: str | None) -> Table:
     """Without the rows that a tool marks as not gold, and with its labels as plain columns.
 
     `chosen` are the columns that the user named, which hold data whatever they are called.
+    `unfinished` is the user's word on a column that may be a tool's mark or ordinary data.
     """
     names = table.names or ()
     asked = {normal(name) for name in chosen}
     faults: dict[int, str] = {}
-    for find in (_of_prodigy, _of_status, _of_flags, _of_responses, _of_label_studio):
-        faults |= {id(row): why for row, why in find(table, asked) if why and id(row) not in faults}
+    found = [_of_responses(table, asked), _of_label_studio(table, asked)]
+    if unfinished != "keep":
+        skip = unfinished == "skip"
+        found[:0] = _of_prodigy(table, asked), _of_status(table, asked, skip), _of_flags(table, asked, skip)
+    for rows in found:
+        faults |= {id(row): why for row, why in rows if why and id(row) not in faults}
     left_out = Counter(table.left_out) + Counter(faults.values())
     table = replace(table, rows=[row for row in table.rows if id(row) not in faults], left_out=dict(left_out))
     if _is_prodigy(table):
@@ -64,7 +78,7 @@ def _beside_labels(table: Table, column: int, asked: set[str]) -> bool:
 
 def _is_prodigy(table: Table) -> bool:
     return any(
-        _states(table, column) <= {"accept", "reject", "ignore", ""}
+        _states(table, column) <= {*DECISIONS, ""}
         and not table.is_blank(column)
         and (_PRODIGY & set(table.names or ()) or _beside_labels(table, column, set()))
         for column in _columns(table, "answer")
@@ -80,27 +94,42 @@ def _of_prodigy(table: Table, asked: set[str]) -> Faults:
                 yield row, _STATES[answer]
 
 
-def _of_status(table: Table, asked: set[str]) -> Faults:
-    """Orders and tickets have a status too, so it takes a tool's own columns or words."""
+def _of_status(table: Table, asked: set[str], skip: bool) -> Faults:
+    """Orders and posts have a status too, so it takes a tool's own columns or words, or the user's word."""
     names = table.names or ()
-    for column in _columns(table, "status", "annotationstatus", "labelstatus", "labelingstatus"):
-        name, states = normal(names[column]), _states(table, column)
-        if name in asked or not states <= set(_STATES) or states == {""}:
+    for column, name in enumerate(map(normal, names)):
+        if name in asked or not name.endswith(("status", "state", "状态")) or ".responses." in names[column]:
             continue
-        own_words = name != "status" or states & {"discarded", "validated", "skipped", "draft"}
-        if any(map(_ARGILLA.fullmatch, names)) or (own_words and _beside_labels(table, column, asked)):
-            blank_is_done = states.isdisjoint(_DONE)  # only the exceptions are marked
+        states = _states(table, column)
+        of_argilla = name == "status" and any(map(_ARGILLA.fullmatch, names))
+        if not states <= set(_STATES) or not (of_argilla or _beside_labels(table, column, asked)):
+            continue
+        if skip or of_argilla or _TOOL_STATUS.fullmatch(name) or states & _TOOL_STATES:
+            blank_is_done = all(_STATES[state] for state in states)  # only the exceptions are marked
             for row in table.rows:
                 if row.cell(column) or not blank_is_done:
                     yield row, _STATES[row.cell(column).lower()]
+        elif doubtful := {state for state in states - _ORDER_STATES if _STATES[state]}:
+            raise _doubt(table, next(r for r in table.rows if r.cell(column).lower() in doubtful), column)
 
 
-def _of_flags(table: Table, asked: set[str]) -> Faults:
+def _doubt(table: Table, row: Row, column: int) -> FileError:
+    problem = f"{row.cell(column)!r} in {table.describe(column)} may mean that the label is not gold."
+    advice = "To leave out the rows that are not done, give --unfinished skip."
+    return table.error(row, f"{problem} {advice} If the column is ordinary data, give --unfinished keep.")
+
+
+def _of_flags(table: Table, asked: set[str], skip: bool) -> Faults:
+    """A song may be skipped too, and a claim rejected."""
+    names = table.names or ()
     for column in _columns(table, *(set(_FLAGS) - asked)):
-        fault = _FLAGS[normal((table.names or ())[column])]
+        name = normal(names[column])
+        fault = name != "isconfirmed"
         if _states(table, column) <= {*_TRUTH, ""} and _beside_labels(table, column, asked):
-            marked = (row for row in table.rows if _TRUTH.get(row.cell(column).lower()) is fault)
-            yield from ((row, "skipped" if fault else "not confirmed") for row in marked)
+            marked = [row for row in table.rows if _TRUTH.get(row.cell(column).lower()) is fault]
+            if marked and not (skip or name in _TOOL_FLAGS or "annotation_id" in names):
+                raise _doubt(table, marked[0], column)
+            yield from ((row, _FLAGS[name]) for row in marked)
 
 
 def _of_label_studio(table: Table, asked: set[str]) -> Faults:
@@ -109,7 +138,7 @@ def _of_label_studio(table: Table, asked: set[str]) -> Faults:
     if not {"annotation_id", "annotator", "id"} <= set(names):
         return
     annotation, task = names.index("annotation_id"), names.index("id")
-    skipped = {id(row) for row, _ in _of_flags(table, asked)}
+    skipped = {id(row) for row, _ in _of_flags(table, asked, skip=True)}
     done = [row for row in table.rows if row.cell(annotation) and id(row) not in skipped]
     last = {row.cell(task): row for row in done}
     yield from ((row, "not annotated") for row in table.rows if not row.cell(annotation))

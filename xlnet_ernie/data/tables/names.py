@@ -58,6 +58,7 @@ ANSWERS = ("answers", "answer", "correctanswer", "答案", "正确答案")
 OPTIONS = ("choices", "options", "choice", "endings", "candidates", "选项", "選項")
 TOKENS = ("tokens", "words", "token", "word", "form", "chars", "char", "词", "字")
 TAGS = ("nertags", "nertag", "ner", "tags", "tag", "labels", "label", "标签", "標籤")
+DECISIONS = {"accept", "reject", "ignore"}  # in Prodigy's `answer`, which is then no text
 SPLITS = {"train", "training", "dev", "val", "valid", "validation", "test", "testing"}
 _KNOWN = set().union(*LABELS, *TEXTS, *PAIRS, ("context", "answers", "choices", "options", "问题", "答案"))
 _KNOWN |= {"tokens", "tags", "nertags", "similarity", "relevance", "anchor"}

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, product
+from itertools import accumulate, islice, product
 from typing import NamedTuple
 
 from xlnet_ernie.data.tables import Row, Table
@@ -140,10 +140,14 @@ def find_convention(table: Table, marks: Sequence[Mark], given: Convention | Non
 def _fitting(table: Table, marks: Sequence[Mark]) -> Convention:
     """The one that quoted words prove, or else the usual one. It is an error if another fits as well."""
     quoted, bare = [mark for mark in marks if mark.words], [mark for mark in marks if not mark.words]
-    if not bare and all(mark.holds_its_words(Convention()) for mark in quoted):
+    plain = sum(not mark.holds_its_words(Convention()) for mark in quoted)
+    if not bare and not plain:
         return Convention()
-    held = {how: sum(mark.holds_its_words(how) for mark in quoted) for how in _conventions(marks)}
-    usual, *others = [how for how in held if held[how] == max(held.values())]
+    missed = {  # counted only until a convention has lost to the plain one
+        how: sum(islice((1 for mark in quoted if not mark.holds_its_words(how)), plain + 1))
+        for how in _conventions(marks)
+    }
+    usual, *others = [how for how in missed if missed[how] == min(missed.values())]
     odd = [mark.ruler.oddness(mark.place(usual)) for mark in bare]
     rivals = {how: oddness for how in others if (oddness := _rival(bare, odd, usual, how)) is not None}
     if not rivals:
