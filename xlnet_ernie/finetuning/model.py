@@ -21,6 +21,7 @@ from xlnet_ernie.models.backbone import Backbone
 from xlnet_ernie.models.weights import Weights, build_backbone, get_weights, set_weights
 from xlnet_ernie.models.xlnet import XLNet
 from xlnet_ernie.progress import Progress
+from xlnet_ernie.training.batches import unshuffled
 from xlnet_ernie.runtime.encoder import Row, TextEncoder
 from xlnet_ernie.text.coverage import MAX_UNKNOWN, check_unknown_share
 from xlnet_ernie.training.fitting import FittedModel
@@ -79,15 +80,16 @@ class TaskModel(TextEncoder, FittedModel):
         """As Keras's. `checkpoints` makes it resume. A run that diverges ends in a `UserError`."""
         callbacks = kwargs.get("callbacks") or []
         listed = tf.nest.flatten(callbacks)
+        # The last loss says nothing about the weights of an earlier epoch.
         going_back = any(getattr(each, "restore_best_weights", False) for each in listed)
-        if not going_back and not isinstance(callbacks, keras.callbacks.CallbackList) and len(args) < 5:
+        if not isinstance(callbacks, keras.callbacks.CallbackList) and len(args) < 5:
             guessing_loss = max(math.log(len(getattr(self, "labels", ())) or 1), 1)
-            kwargs["callbacks"] = [*listed, StopIfDiverged(guessing_loss)]
+            kwargs["callbacks"] = [*listed, StopIfDiverged(math.inf if going_back else guessing_loss)]
         return super().fit(x, *args, checkpoints=checkpoints, **kwargs)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         """As Keras's. What `dataset` made is answered in the order of its rows, even if it shuffles them."""
-        return super().predict(x.in_order() if hasattr(x, "in_order") else x, *args, **kwargs)
+        return super().predict(unshuffled(x) if isinstance(x, tf.data.Dataset) else x, *args, **kwargs)
 
     def settings(self) -> dict[str, Any]:
         """The fields of `HeadRecord` that this task sets, besides its name and its windows."""
@@ -184,7 +186,7 @@ class TaskModel(TextEncoder, FittedModel):
 
     def _check_vocabulary(self, inputs: Sequence[tf.Tensor]) -> None:
         """Refuse to learn from string tensors that the tokenizer mostly cannot spell."""
-        texts = tf.concat([tf.reshape(x[:: -(-len(x) // TEXTS_SAMPLED)], [-1]) for x in inputs], 0)
+        texts = tf.concat([tf.reshape(x[:: len(x) // TEXTS_SAMPLED + 1], [-1]) for x in inputs], 0)
         ids = self.tokenizer.tokenize(
             tf.strings.substr(texts, 0, CHARACTERS_SAMPLED, unit="UTF8_CHAR")
         ).values

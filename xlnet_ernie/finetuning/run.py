@@ -119,7 +119,7 @@ def _train(model: TaskModel, sides: _Sides, run: FineTuningRun) -> dict[str, flo
         "validation rows": _fingerprint(validation),
         "task": run.task,
         "limit": run.limit,
-        "new_head": run.new_head,
+        **({} if version_1 else {"new_head": run.new_head}),
         "learning_rate": rate,
         **chosen,
     }
@@ -169,7 +169,7 @@ def default_rate(width: int) -> float:
     return 3e-5 * (768 / width) ** 1.5
 
 
-def _sides(model: TaskModel, rows: list[Row], run: FineTuningRun) -> _Sides:
+def _sides(model: TaskModel, rows: list[Row], run: FineTuningRun, version_1: bool = False) -> _Sides:
     """The rows to train on, and the rows to score. Those choose nothing."""
     if run.held_out is not None:
         validation = model.read(run.held_out, run.columns)
@@ -181,13 +181,11 @@ def _sides(model: TaskModel, rows: list[Row], run: FineTuningRun) -> _Sides:
         return model.text_of(row) if group is None else normalised(group) if isinstance(group, str) else group
 
     source = _source(model, run.train, rows, run.columns, run.limit)
-    training, validation = set_aside(rows, group_of, model.labels_of, run.seed)
-    if (store := Store(run.out / UNFINISHED)).steps:
-        # A run of version 1 set rows aside without regard to repeats. It goes on, and they are counted.
-        earlier = set_aside(rows, model.group_of, model.labels_of, run.seed)
-        newest = store.newest() if earlier[1] != validation else None
-        if newest and newest[1]["settings"].get("training rows") == _fingerprint(earlier[0]):
-            return _Sides(*earlier, _seen(model, *earlier), source)
+    training, validation = set_aside(
+        rows, model.group_of if version_1 else group_of, model.labels_of, run.seed
+    )
+    if version_1:  # it set rows aside without regard to repeats, so they are counted
+        return _Sides(training, validation, _seen(model, training, validation) or None, source)
     if validation:
         log.info(
             "Training on %s rows. Scores are on %s others.", f"{len(training):,}", f"{len(validation):,}"

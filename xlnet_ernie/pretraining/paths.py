@@ -30,6 +30,12 @@ def relative(path: str, folder: Path) -> str:
     return os.path.relpath(Path(path).parent.resolve() / Path(path).name, folder.resolve())
 
 
+def nearby(path: str, folder: Path) -> str:
+    """`relative`, or only the name if the way there leads through the root, and so spells the whole path."""
+    shared = os.path.commonpath([Path(path).parent.resolve(), folder.resolve()])
+    return Path(path).name if shared == os.sep else relative(path, folder)
+
+
 def located(path: str, folder: Path) -> str:
     """The reverse of `relative`."""
     return os.path.normpath(folder.resolve() / path)

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
+_SAME_BATCHES = ("PrefetchDataset", "CacheDataset", "OptionsDataset", "TakeDataset")  # as their input's first
 from xlnet_ernie.errors import UserError
 
 BATCHES_PER_POOL = 16  # sorted together

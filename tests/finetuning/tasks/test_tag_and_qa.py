@@ -223,10 +223,3 @@ def test_keras_predicts_a_shuffled_dataset_in_the_order_of_its_rows(tagger, answ
     for model, columns in [(tagger, (texts, [[]] * 5)), (answerer, (["the"] * 5, texts, [None] * 5))]:
         shuffled, plain = (model.dataset(*columns, shuffle=shuffle) for shuffle in (True, False))
         np.testing.assert_equal(model.predict(shuffled, verbose=0), model.predict(plain, verbose=0))
-
-
-def test_copies_of_a_context_are_one_group():
-    groups = [
-        QuestionAnswerer.group_of({"context": text}) for text in ("The river.", "the  river", "a river")
-    ]
-    assert groups[0] == groups[1] != groups[2]

@@ -56,7 +56,13 @@ class Ranker(SentenceModel):
     def read(
         self, path: Path, columns: Columns, limit: int | None = None, labelled: bool = True
     ) -> list[Row]:
-        return [asdict(row) for row in read_ranked(path, columns, labelled=labelled, limit=limit)]
+        rows: list[Row] = [asdict(row) for row in read_ranked(path, columns, labelled=labelled, limit=limit)]
+        if labelled and not any(row["label"] > 0 for row in rows):
+            which = f"none of the first {limit:,} rows" if limit else "no row"
+            raise FileError(
+                path, f"{which} is relevant, so there is nothing to score. A label above 0 marks one."
+            )
+        return rows
 
     def metrics_of(self, rows: Sequence[Row], outputs: Outputs) -> dict[str, float]:
         queries = self._queries(rows)

@@ -16,7 +16,6 @@ from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord
 from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.examples import Columns
 from xlnet_ernie.data.questions import read_questions
-from xlnet_ernie.data.repeats import normalised
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.finetuning.model import Mistake, Outputs, TaskModel
 from xlnet_ernie.finetuning.tasks.qa.head import AnswerHead
@@ -173,7 +172,7 @@ class QuestionAnswerer(TaskModel):
 
     @classmethod
     def group_of(cls, row: Row) -> Hashable:
-        return normalised(row["context"])
+        return row["context"]
 
     @classmethod
     def labels_of(cls, row: Row) -> Iterable[Hashable]:

@@ -31,9 +31,8 @@ from xlnet_ernie.models.heads import ClassHead
 from xlnet_ernie.models.weights import Weights, get_weights
 from xlnet_ernie.runtime.encoder import Row
 from xlnet_ernie.runtime.features import by_length, padded
-from xlnet_ernie.runtime.pieces import Pieces, find_pieces
 from xlnet_ernie.runtime.signature import Signature, as_tensors
-from xlnet_ernie.runtime.sliding import Windows, slide
+from xlnet_ernie.runtime.sliding import Pieces, Windows, find_pieces, slide
 from xlnet_ernie.text.tokenizer import Tokenizer
 from xlnet_ernie.training.batches import RowBatches
 
