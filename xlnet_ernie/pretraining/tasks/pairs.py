@@ -17,7 +17,7 @@ HELD_OUT_ONE_IN = 10
 SAMPLED_PAIRS = 2_000
 _OF_COLUMNS = {
     *("text", "text_pair", "label", "header", "sheet", "encoding"),
-    *("blank_labels", "skip_labels", "keep_labels", "merge_labels", "single_label"),
+    *("blank_labels", "unfinished", "skip_labels", "keep_labels", "merge_labels", "single_label"),
 }
 
 
@@ -35,6 +35,7 @@ class PairTask(SentenceTask):
     sheet: str | None = None
     encoding: str | None = None
     blank_labels: str | None = None
+    unfinished: str | None = None
     skip_labels: tuple[str, ...] = ()
     keep_labels: tuple[str, ...] = ()
     merge_labels: bool = False
