@@ -26,16 +26,16 @@ def main():
 
     corpus = xe.Corpus(options.corpus)
     trainer = xe.Pretrainer.from_scratch(corpus, size="small", strategy="multi-task", steps=10_000)
-    course = trainer.begin(corpus.prepared())
-    while len(course.begun) < len(course.schedule.tasks):  # each task's first step compiles it
-        course.advance()
+    runner = trainer.begin(corpus.prepared())
+    while len(runner.begun) < len(runner.schedule.tasks):  # each task's first step compiles it
+        runner.advance()
 
-    waited, started = course.seconds_waited, time.perf_counter()
+    waited, started = runner.seconds_waited, time.perf_counter()
     for _ in range(options.steps):
-        course.advance()
+        runner.advance()
     seconds = time.perf_counter() - started
-    share = (course.seconds_waited - waited) / seconds
-    print(f"{len(course.begun)} tasks, {seconds / options.steps * 1000:.0f} ms a step, {share:.2%} waiting")
+    share = (runner.seconds_waited - waited) / seconds
+    print(f"{len(runner.begun)} tasks, {seconds / options.steps * 1000:.0f} ms a step, {share:.2%} waiting")
     return share < 0.05
 
 

@@ -65,11 +65,11 @@ def texts_of_shapes(corpus, sentences, shapes):
 
 def write_language_model(corpus, folder, settings):
     trainer = xe.Pretrainer(_start(corpus, settings["size"]), ["permutation_lm"], Recipe(**settings))
-    course, task = trainer.begin(xe.Corpus(corpus).prepared()), trainer.roster.tasks["permutation_lm"]
+    runner, task = trainer.begin(xe.Corpus(corpus).prepared()), trainer.task_set.tasks["permutation_lm"]
     checkpoint, shape = trainer.checkpoint([task.name]), trainer.shape
     write_hugging_face(checkpoint, folder / "peer")
     save_model(checkpoint, folder / "ours")
-    batches = [task.batch(course.text, shape, settings["batch_size"], 0, step) for step in range(BATCHES)]
+    batches = [task.batch(runner.text, shape, settings["batch_size"], 0, step) for step in range(BATCHES)]
     theirs = [_for_transformers(inputs, labels[task.name], shape) for inputs, labels in batches]
     (folder / "batches.pickle").write_bytes(pickle.dumps((theirs, shape.reuse_len)))
 

@@ -53,12 +53,12 @@ class Pretraining:
         import xlnet_ernie as xe
 
         self._trainer = xe.Pretrainer.from_pretrained(folder / "ours", ["permutation_lm"], **settings)
-        self._course = self._trainer.begin(xe.Corpus(corpus).prepared(self._trainer.tokenizer))
+        self._runner = self._trainer.begin(xe.Corpus(corpus).prepared(self._trainer.tokenizer))
 
     def __call__(self, case):
         if case != "loss":
-            return self._course.advance()
-        trainer, task = self._trainer, self._trainer.roster.tasks["permutation_lm"]
-        batch = task.batch(self._course.text, trainer.shape, trainer.recipe.batch_size, 0, 0)
-        score = trainer.score(task, batch, None, training=False)[0][task.name]
+            return self._runner.advance()["loss"]
+        trainer, task = self._trainer, self._trainer.task_set.tasks["permutation_lm"]
+        batch = task.batch(self._runner.text, trainer.shape, trainer.recipe.batch_size, 0, 0)
+        score = self._runner.objectives[task.name].score(batch, None, training=False)[0][task.name]
         return float(score.loss / score.count)

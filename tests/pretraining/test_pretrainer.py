@@ -69,12 +69,12 @@ def test_every_task_trains_its_head_on_either_backbone(backbone, tmp_path):
         write_corpus(tmp_path / "c.jsonl", documents, dict.fromkeys(range(120), "Green river"))
     )
     trainer = trainer_for(corpus, [], backbone=backbone, steps=8, encoder={**ENCODER, "layers": 1})
-    course = trainer.begin(corpus.prepared())
-    assert course.schedule.tasks == list(BUILT_IN)
+    runner = trainer.begin(corpus.prepared())
+    assert runner.schedule.tasks == list(BUILT_IN)
 
     for running in BUILT_IN:
         before = {name: get_weights(head) for name, head in trainer.heads.items()}
-        assert np.isfinite(course.advance())
+        assert np.isfinite(runner.advance()["loss"])
         # Heads that have had a step would drift under momentum and decay, if a step touched them.
         assert [
             name for name, head in trainer.heads.items() if not same(before[name], get_weights(head))
@@ -112,11 +112,11 @@ def test_settings_that_python_takes_elsewhere_are_not_ignored(corpus):
 
 def test_memory_waits_while_other_tasks_run(corpus):
     stages = [{"permutation_lm": 1}, {"sentence_distance": 1}, {"permutation_lm": 1}]
-    course = trainer_for(corpus, [], stages=stages, mem_len=15).begin(corpus.prepared())
+    runner = trainer_for(corpus, [], stages=stages, mem_len=15).begin(corpus.prepared())
     filled = []
     for _ in stages:
-        course.advance()
-        filled.append(np.asarray(course.steps.memories()["permutation_lm"].mask).sum(axis=1).tolist())
+        runner.advance()
+        filled.append(runner.objectives["permutation_lm"].get_state()["memory_mask"].sum(axis=1).tolist())
     assert filled == [[10] * 3, [10] * 3, [15] * 3]
 
 
@@ -124,8 +124,8 @@ def test_joined_losses_add_up_by_weight(corpus):
     joined = [xe.tasks.KnowledgeMasking(weight=0.5), xe.tasks.TokenDocument(weight=3)]
     task = xe.tasks.SentenceDistance(weight=2, join=joined)
     trainer = trainer_for(corpus, [task], steps=1)
-    course = trainer.begin(corpus.prepared())
-    batch = task.batch(course.text, trainer.shape, RECIPE["batch_size"], seed=0, step=0)
+    runner = trainer.begin(corpus.prepared())
+    batch = task.batch(runner.text, trainer.shape, RECIPE["batch_size"], seed=0, step=0)
 
     # Each head on the full last layer, with none of the step's selecting and slicing.
     inputs = {key: value for key, value in batch.inputs.items() if key != "positions"}
@@ -142,15 +142,15 @@ def test_joined_losses_add_up_by_weight(corpus):
         )
         expected -= objective.weight * np.take_along_axis(log_p, labels[:, :, None], 2)[labels >= 0].mean()
 
-    assert course.advance() == pytest.approx(expected, abs=1e-4)
-    assert set(course.record()) == {"sentence_distance", "knowledge_masking", "token_document"}
+    assert runner.advance()["loss"] == pytest.approx(expected, abs=1e-4)
+    assert set(runner.record()) == {"sentence_distance", "knowledge_masking", "token_document"}
 
 
 def test_a_new_task_changes_no_output_and_old_ones_are_rehearsed(base, corpus, tmp_path):
     old = load_checkpoint(base)
     before = xe.TextEncoder.from_pretrained(base).backbone
     trainer = xe.Pretrainer.from_pretrained(base, [xe.tasks.SentenceReordering()], **CONTINUING)
-    assert trainer.roster.ids == {"knowledge_masking": 0, "sentence_distance": 1, "sentence_reordering": 2}
+    assert trainer.task_set.ids == {"knowledge_masking": 0, "sentence_distance": 1, "sentence_reordering": 2}
     assert (old.config.segment_types, trainer.backbone.config.segment_types) == (2, 3)
     assert all(same(weights, get_weights(trainer.heads[name])) for name, weights in old.heads.items())
     ids = np.random.default_rng(0).integers(old.config.vocab_size, size=(3, 7))
@@ -160,12 +160,12 @@ def test_a_new_task_changes_no_output_and_old_ones_are_rehearsed(base, corpus, t
     )
 
     trainer.fit(corpus, steps=6, verbose=0)
-    assert trainer.course.schedule.stages == [
+    assert trainer.runner.schedule.stages == [
         {"knowledge_masking": 1, "sentence_distance": 1, "sentence_reordering": 4}
     ]
     trainer.save_pretrained(tmp_path / "grown")
     grown = load_checkpoint(tmp_path / "grown")
-    assert {record.name: record.task_id for record in grown.tasks} == trainer.roster.ids
+    assert {record.name: record.task_id for record in grown.tasks} == trainer.task_set.ids
     assert not same(old.heads["sentence_distance"], grown.heads["sentence_distance"])
 
 
@@ -199,7 +199,7 @@ def test_a_stopped_fit_goes_on_and_survives_a_keras_file(corpus, tmp_path):
     trainer.fit(
         corpus, callbacks=[stop, keras.callbacks.ModelCheckpoint(tmp_path / "model.keras")], verbose=0
     )
-    assert trainer.course.step == 2
+    assert trainer.runner.step == 2
     loaded = keras.models.load_model(tmp_path / "model.keras")
     assert same(get_weights(trainer.backbone), get_weights(loaded.backbone))
     assert same(
@@ -210,7 +210,7 @@ def test_a_stopped_fit_goes_on_and_survives_a_keras_file(corpus, tmp_path):
     assert trainer.fit(corpus, verbose=0).epoch == [1, 2]
     assert int(trainer.optimizer.iterations) == 6
 
-    assert (loaded.fitted, loaded.roster.asked) == (trainer.fitted, trainer.roster.asked)
+    assert (loaded.fitted, loaded.task_set.asked) == (trainer.fitted, trainer.task_set.asked)
     before = get_weights(loaded.backbone)
     loaded.begin(corpus.prepared()).advance()
     assert not same(before, get_weights(loaded.backbone))
@@ -268,7 +268,7 @@ def test_a_model_that_starts_far_above_its_baseline_has_not_diverged(corpus):
     )
     trainer = xe.Pretrainer(start, ["knowledge_masking"], Recipe(steps=1, **CONTINUING))
     trainer.fit(corpus, verbose=0)
-    scores = trainer.course.record()["knowledge_masking"]
+    scores = trainer.runner.record()["knowledge_masking"]
     assert scores["loss"] > 3 * scores["unigram_loss"]
 
 
@@ -306,13 +306,13 @@ def test_stages_with_sentence_tasks_peak_lower_unless_a_rate_is_given(corpus):
     assert peaks(learning_rate=0.01) == pytest.approx([0.01] * 3)
 
 
-def test_a_new_optimizer_takes_over_in_the_middle_of_a_course(corpus):
+def test_a_new_optimizer_takes_over_in_the_middle_of_a_runner(corpus):
     trainer = trainer_for(corpus, ["capitalization"], steps=3, encoder={**ENCODER, "layers": 1})
-    course = trainer.begin(corpus.prepared())
-    course.advance()
+    runner = trainer.begin(corpus.prepared())
+    runner.advance()
     before = get_weights(trainer.backbone)
     trainer.compile(keras.optimizers.SGD(0.0))
-    course.advance()
+    runner.advance()
     assert same(before, get_weights(trainer.backbone))
 
     with pytest.raises(xe.UserError, match="steps_per_execution"):
@@ -328,7 +328,7 @@ def test_stage_ends_are_scored_and_an_unfed_task_is_left_out_of_evaluate(corpus,
     small = {"encoder": {**ENCODER, "layers": 1}}
     trainer = trainer_for(corpus, [], stages=[{"capitalization": n} for n in (2, 1, 2)], **small)
     trainer.fit(corpus, verbose=0)
-    assert [entry["step"] for entry in trainer.course.history] == [2, 5]
+    assert [entry["step"] for entry in trainer.runner.history] == [2, 5]
     assert trainer_for(corpus, ["ir_relevance"], **small).evaluate(corpus) == {}
     assert "Leaving out ir_relevance" in caplog.text
 
@@ -340,7 +340,7 @@ def test_an_unrecorded_task_row_starts_as_task_0_and_a_bare_name_keeps_its_optio
     before = start.backbone["task_embeddings"]
     assert not np.array_equal(before[0], before[1])
     np.testing.assert_array_equal(trainer.backbone.task_embeddings, before[[0, 0, 2]])
-    assert trainer.roster.tasks["knowledge_masking"].rate == 0.3
+    assert trainer.task_set.tasks["knowledge_masking"].rate == 0.3
 
 
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
@@ -351,8 +351,8 @@ def test_half_precision_follows_float32(precision, corpus):
             corpus, ["permutation_lm"], steps=6, precision=name, encoder={**ENCODER, "layers": 1}
         )
         assert trainer.heads["permutation_lm"].dtype_policy.name == trainer.backbone.dtype_policy.name == name
-        course = trainer.begin(corpus.prepared())
-        losses.append([course.advance() for _ in range(6)])
+        runner = trainer.begin(corpus.prepared())
+        losses.append([runner.advance()["loss"] for _ in range(6)])
     np.testing.assert_allclose(*losses, atol=0.02)
 
 

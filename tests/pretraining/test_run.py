@@ -154,12 +154,12 @@ def test_a_run_that_fails_late_keeps_its_last_sound_checkpoint_without_the_text(
     (uncleared / MARKER).unlink()
     shutil.rmtree(uncleared / "checkpoints" / "step-12")
     store, advance = Store(uncleared / "checkpoints"), ScheduleRunner.advance
-    assert "course/memory/permutation_lm" in store.newest()[1]
+    assert "runner/memory/permutation_lm" in store.newest()[1]
 
-    def wreck(course):
-        for weight in course._model.trainable_weights:
+    def wreck(runner):
+        for weight in runner._model.trainable_weights:
             weight.assign(weight * 3)
-        return advance(course)
+        return advance(runner)
 
     with (
         patch.object(ScheduleRunner, "advance", wreck),
@@ -281,10 +281,10 @@ def test_going_on_uses_the_lexicon_and_pairs_again_and_stores_no_absolute_path(m
 def test_python_goes_on_with_the_lexicon_and_a_keras_file_keeps_it(moved, corpus, monkeypatch):
     monkeypatch.chdir(moved)
     trainer = xe.Pretrainer.from_pretrained(moved / "first", length=20)
-    course = trainer.begin(prepared := trainer._prepared(corpus))
+    runner = trainer.begin(prepared := trainer._prepared(corpus))
     assert prepared.origin.lexicon == load_checkpoint("first").lexicon.sha256
     config = trainer.get_config()
-    assert str(moved) not in json.dumps([config, course.settings()])
+    assert str(moved) not in json.dumps([config, runner.settings()])
     xe.Pretrainer.from_config(config).save_pretrained("again")
     again, first = load_checkpoint("again"), load_checkpoint("first")
     assert (again.lexicon, again.tasks) == (first.lexicon, first.tasks)

@@ -35,21 +35,21 @@ def test_a_task_that_was_asked_for_must_be_fed(settings):
 
 
 def test_earlier_tasks_keep_their_ids_and_options_and_are_rehearsed():
-    roster = TaskSet(Recipe(), [SentenceDistance()], EARLIER)
-    assert roster.ids == {"knowledge_masking": 4, "capitalization": 1, "sentence_distance": 5}
-    assert roster.tasks["knowledge_masking"] == KnowledgeMasking(rate=0.3)
-    assert roster.schedule(60).stages == [
+    task_set = TaskSet(Recipe(), [SentenceDistance()], EARLIER)
+    assert task_set.ids == {"knowledge_masking": 4, "capitalization": 1, "sentence_distance": 5}
+    assert task_set.tasks["knowledge_masking"] == KnowledgeMasking(rate=0.3)
+    assert task_set.schedule(60).stages == [
         {"knowledge_masking": 10, "capitalization": 10, "sentence_distance": 40}
     ]
-    assert roster.records(["sentence_distance"]) == (
+    assert task_set.records(["sentence_distance"]) == (
         *EARLIER,
         TaskRecord(name="sentence_distance", task_id=5),
     )
 
 
 def test_an_earlier_task_given_again_keeps_its_id_and_takes_the_new_options():
-    roster = TaskSet(Recipe(tasks=[{"name": "knowledge_masking", "rate": 0.15}]), (), EARLIER)
-    assert roster.records(["knowledge_masking"])[0] == TaskRecord(name="knowledge_masking", task_id=4)
+    task_set = TaskSet(Recipe(tasks=[{"name": "knowledge_masking", "rate": 0.15}]), (), EARLIER)
+    assert task_set.records(["knowledge_masking"])[0] == TaskRecord(name="knowledge_masking", task_id=4)
 
 
 def test_an_earlier_task_that_cannot_be_made_again_stops_the_run_unless_it_is_dropped(tmp_path):
@@ -62,33 +62,33 @@ def test_an_earlier_task_that_cannot_be_made_again_stops_the_run_unless_it_is_dr
         with pytest.raises(UserError, match=r'gone.tsv, which.*NEW_PLACE", "text": "q".*--drop-tasks ir_rel'):
             TaskSet(Recipe(tasks=tasks), (), [pairs])
 
-    roster = TaskSet(Recipe(drop_tasks=[own.name, pairs.name]), (), [own, pairs, EARLIER[0]])
-    assert set(roster.tasks) == set(BUILT_IN) - {"ir_relevance"}
-    assert roster.records([]) == (EARLIER[0],)
+    task_set = TaskSet(Recipe(drop_tasks=[own.name, pairs.name]), (), [own, pairs, EARLIER[0]])
+    assert set(task_set.tasks) == set(BUILT_IN) - {"ir_relevance"}
+    assert task_set.records([]) == (EARLIER[0],)
     assert TaskSet(Recipe(stages=[{"permutation_lm": 1}]), (), [own, pairs]).records([]) == (own, pairs)
 
 
 def test_an_earlier_task_that_the_corpus_cannot_feed_keeps_its_record(caplog):
-    roster = TaskSet(Recipe(tasks="permutation_lm"), (), EARLIER[1:])
-    assert roster.schedule(10, chinese()).stages == [{"permutation_lm": 10}]
-    assert roster.records(["permutation_lm"]) == (EARLIER[1], TaskRecord(name="permutation_lm", task_id=2))
+    task_set = TaskSet(Recipe(tasks="permutation_lm"), (), EARLIER[1:])
+    assert task_set.schedule(10, chinese()).stages == [{"permutation_lm": 10}]
+    assert task_set.records(["permutation_lm"]) == (EARLIER[1], TaskRecord(name="permutation_lm", task_id=2))
     assert "Leaving out capitalization" in caplog.text
     with pytest.raises(UserError, match="can feed none"):
         TaskSet(Recipe(), (), EARLIER[1:], defaults=()).schedule(10, chinese())
 
 
 def test_a_joined_task_has_a_head_and_no_steps_of_its_own():
-    roster = TaskSet(Recipe(tasks="permutation_lm"), [SentenceDistance(join=[KnowledgeMasking()], share=3)])
-    assert roster.ids == {"permutation_lm": 0, "sentence_distance": 1, "knowledge_masking": 1}
-    assert set(roster.objectives) == set(roster.ids)
-    assert roster.schedule(40).steps_by_task() == {"permutation_lm": 10, "sentence_distance": 30}
+    task_set = TaskSet(Recipe(tasks="permutation_lm"), [SentenceDistance(join=[KnowledgeMasking()], share=3)])
+    assert task_set.ids == {"permutation_lm": 0, "sentence_distance": 1, "knowledge_masking": 1}
+    assert set(task_set.objectives) == set(task_set.ids)
+    assert task_set.schedule(40).steps_by_task() == {"permutation_lm": 10, "sentence_distance": 30}
 
 
 def test_stages_written_by_hand_are_taken_as_they_are():
     stages = [{"knowledge_masking": 3}, {"token_document": 4, "knowledge_masking": 1}]
-    roster = TaskSet(Recipe(stages=stages, tasks=[{"name": "knowledge_masking", "rate": 0.2}]))
-    assert roster.schedule(10_000, english()).stages == stages
-    assert roster.tasks["knowledge_masking"].rate == 0.2
+    task_set = TaskSet(Recipe(stages=stages, tasks=[{"name": "knowledge_masking", "rate": 0.2}]))
+    assert task_set.schedule(10_000, english()).stages == stages
+    assert task_set.tasks["knowledge_masking"].rate == 0.2
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,27 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from xlnet_ernie.training.batches import batches_of
+from xlnet_ernie.training.batches import RowBatches, source_of
+
+
+def batches_of(lengths, *settings):
+    return RowBatches(lambda rows: rows, lengths, *settings).dataset()
+
+
+def test_a_batch_is_a_function_of_the_seed_and_the_step():
+    lengths = np.random.default_rng(0).integers(1, 100, 23)
+    dataset, source = batches_of(lengths, 5, True, 3), source_of(batches_of(lengths, 5, True, 3))
+    read = [batch.numpy().tolist() for _ in range(3) for batch in dataset]
+    assert [source[step].numpy().tolist() for step in reversed(range(15))] == read[::-1]
+    assert [batch.numpy().tolist() for batch in batches_of(lengths, 5, True, 4)] != read[:5]
+
+    own = source_of(batches_of(lengths, 5, True, 3).map(tf.identity))  # which can only be read through
+    assert [own[step].numpy().tolist() for step in (0, 7, 8, 14)] == [read[step] for step in (0, 7, 8, 14)]
 
 
 def test_each_epoch_has_every_row_once_in_a_new_order():
     lengths = np.random.default_rng(0).integers(1, 100, 203)
-    batches = batches_of(tf.constant(lengths), 4, True, seed=1)
+    batches = batches_of(tf.constant(lengths), 4, True, 1)
     first, second = ([batch.tolist() for batch in batches.as_numpy_iterator()] for _ in range(2))
     assert len(first) == len(batches) == 51
     assert sorted(np.concatenate(first)) == sorted(np.concatenate(second)) == list(range(203))

@@ -19,13 +19,13 @@ from xlnet_ernie.checkpoints.tensor_files import read_tensors
 from xlnet_ernie.files import locked
 from xlnet_ernie.finetuning.model import Review
 from xlnet_ernie.finetuning.run import FineTuningRun, finetune
-from xlnet_ernie.training.batches import batches_of
+from xlnet_ernie.training.batches import RowBatches
 from xlnet_ernie.training.callbacks import ShowProgress
 from xlnet_ernie.training.fitting import FittedModel
 
 
 class Line(FittedModel):
-    """One weight behind dropout, whose course depends on the order of the batches."""
+    """One weight behind dropout, whose runner depends on the order of the batches."""
 
     task = "line"
 
@@ -41,8 +41,11 @@ class Line(FittedModel):
         return self.backbone(inputs["token_ids"], training=training) * self.weight
 
     def train(self, epochs=3, seed=0, scale=1.0, **options):
-        rows = batches_of(tf.range(7), 2, True, seed).map(lambda x: tf.cast(x, tf.float32)[:, None])
-        data = rows.map(lambda x: ({"token_ids": x}, x * scale))
+        def batch(rows):
+            x = tf.cast(rows, tf.float32)[:, None]
+            return {"token_ids": x}, x * scale
+
+        data = RowBatches(batch, range(7), 2, True, seed).dataset()
         return self.fit(data, epochs=epochs, verbose=0, **options)
 
 
@@ -102,12 +105,24 @@ def test_weights_that_the_last_step_ruins_are_not_handed_back(tmp_path):
         model.train(1, checkpoints=xe.Checkpoints(tmp_path, at_end=False), callbacks=[ruin])
 
 
-def test_a_loss_that_compares_rows_is_not_split():
-    model = Line()
-    model.weight.assign(0.5)
-    model.compile("sgd", loss=lambda true, found: (found - found[::-1] - true) ** 2, accumulate=2)
-    with pytest.raises(xe.UserError, match="compares rows"):
-        model.train(1)
+def test_variables_are_stored_by_name_whatever_order_they_were_made_in(tmp_path):
+    def model(*names):
+        made = Line()
+        for name in names:
+            setattr(made, name, made.add_weight(shape=(), initializer="zeros"))
+        return made
+
+    first, second, checkpoints = model("a", "b"), model("b", "a"), xe.Checkpoints(tmp_path)
+    first.a.assign(1.0)
+    first.train(1, checkpoints=checkpoints)
+    second.train(1, checkpoints=checkpoints)
+    assert (second.a.numpy(), second.b.numpy(), second.weight.numpy()) == (1, 0, first.weight.numpy())
+    assert {key for key in checkpoints.store.newest()[1] if "/" in key} == {
+        *(f"{part}/{name}" for part in ("model", "optimizer/momentums") for name in ("weight", "a", "b")),
+        *("model/backbone.seed_generator.state", "optimizer/iterations", "optimizer/learning_rate"),
+    }
+    with pytest.raises(xe.UserError, match="whose model does not fit"):
+        model("a", "c").train(1, checkpoints=checkpoints)
 
 
 def test_another_run_is_refused(tmp_path):
@@ -142,7 +157,7 @@ def test_a_pretrainer_resumes_with_its_memory_split_anew_and_scores_at_the_same_
         first.fit(corpus, callbacks=[stop_at(4)], verbose=0, checkpoints=checkpoints)
     first.fit(corpus, verbose=0)
     assert second.fit(corpus, verbose=0, checkpoints=checkpoints).epoch == [1, 2]
-    assert [entry["step"] for entry in second.course.history] == [3, 6, 7]
+    assert [entry["step"] for entry in second.runner.history] == [3, 6, 7]
     assert_close(*(dict(enumerate(each.get_weights())) for each in (second, first)))
 
 

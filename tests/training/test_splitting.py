@@ -111,8 +111,8 @@ def test_every_pretraining_task_compiles_once(traces, tmp_path):
         write_corpus(tmp_path / "c.jsonl", documents, dict.fromkeys(range(120), "Green river"))
     )
     settings = MICRO | {"steps": 400, "xla": True}
-    course = xe.Pretrainer.from_scratch(corpus, **settings).begin(corpus.prepared())
+    runner = xe.Pretrainer.from_scratch(corpus, **settings).begin(corpus.prepared())
     for _ in range(400):
-        course.advance()
-    assert course.begun == list(BUILT_IN) and len(traces) == len(BUILT_IN)
+        runner.advance()
+    assert runner.begun == list(BUILT_IN) and len(traces) == len(BUILT_IN)
     assert_static_under_xla(traces)

@@ -17,7 +17,7 @@ from xlnet_ernie.files import atomic_folder, discard
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TENSORS, HEADER = "state.safetensors", "state.json"
 State = dict[str, Any]  # arrays and JSON values
 
@@ -36,9 +36,10 @@ class Store:
         """Older checkpoints go only once this one is on the disk."""
         tensors = {name: value for name, value in state.items() if isinstance(value, np.ndarray)}
         values = {name: value for name, value in state.items() if name not in tensors}
+        version = values.pop("format_version", FORMAT_VERSION)
         with atomic_folder(self._path(step), replace=False) as staging:
             write_tensors(staging / TENSORS, tensors)
-            header = {"format_version": FORMAT_VERSION, "digest": _digest(staging, values), "values": values}
+            header = {"format_version": version, "digest": _digest(staging, values), "values": values}
             (staging / HEADER).write_text(json.dumps(header))
             if step in self.steps:  # a damaged one, which this run has caught up with
                 discard(self._path(step))
@@ -46,16 +47,20 @@ class Store:
             discard(self._path(old))
 
     def newest(self) -> tuple[int, State] | None:
-        """The step and content of the newest sound checkpoint. It is an error if all are damaged."""
+        """The step and content of the newest sound checkpoint. It is an error if all are damaged.
+
+        The content of an earlier format has its `format_version`.
+        """
         steps = self.steps
         for step in steps:
             path = self._path(step)
             try:
                 header = read_json(path / HEADER)
-                if header.get("format_version") == FORMAT_VERSION:
+                if (version := header.get("format_version")) in (1, FORMAT_VERSION):
                     tensors = read_tensors(path / TENSORS)
                     if header.get("digest") == _digest(path, header.get("values")):
-                        return step, header["values"] | tensors
+                        older = {} if version == FORMAT_VERSION else {"format_version": version}
+                        return step, header["values"] | tensors | older
                 damage = FileError(path, "is damaged: it does not match its checksum")
             except FileError as error:
                 damage = error

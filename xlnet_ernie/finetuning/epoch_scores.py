@@ -15,8 +15,6 @@ log = logging.getLogger(__name__)
 class EpochScores(keras.callbacks.Callback):
     """`review` is of the last epoch. `seen` are the places in `rows` of those that are also trained on."""
 
-    state_name = "KeepBestEpoch"  # in version 1 of run checkpoints
-
     def __init__(self, rows: Sequence[Row], seen: set[int] | None = None) -> None:
         super().__init__()
         self.scores: list[dict[str, float]] = []

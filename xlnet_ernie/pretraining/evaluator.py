@@ -3,18 +3,70 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
+import numpy as np
 import tensorflow as tf
 
 from xlnet_ernie.corpus.prepared import PreparedCorpus
+from xlnet_ernie.errors import UserError
 from xlnet_ernie.layers.memory import Memory
-from xlnet_ernie.pretraining.held_out import ROWS, SEED, STEPS_IN_A_ROW, HeldOut
-from xlnet_ernie.pretraining.model import MultiTaskModel, Score
-from xlnet_ernie.pretraining.tasks.rows import Batch
+from xlnet_ernie.pretraining.model import MultiTaskModel
+from xlnet_ernie.pretraining.objective import Score
+from xlnet_ernie.pretraining.tasks.rows import IGNORE, Batch, Shape
+from xlnet_ernie.pretraining.tasks.task import Task
 from xlnet_ernie.pretraining.tasks.text import Text
 from xlnet_ernie.progress import Progress
 
+ROWS = 16  # fixed, so that the examples don't depend on a run's batch size
+STEPS_IN_A_ROW = 8  # then a task with memory starts afresh somewhere else
+SEED = 2**32  # outside the range of runs' seeds
 HELD_OUT_TOKENS = 65_536  # for each task, unless the recipe says how many rows
 Scores = dict[str, dict[str, float]]  # by task, then by the score's name
+
+
+class HeldOut:
+    """The same examples for the same corpus, tokenizer and length. A repeated example is scored once."""
+
+    def __init__(self, task: Task, text: Text, shape: Shape, rows: int) -> None:
+        self.task = task
+        alone = task.model_copy(update={"join": ()})
+        self.batches: list[Batch] = []
+        seen: set[bytes] = set()
+        for number in range(-(-rows // ROWS)):
+            run, step = divmod(number, STEPS_IN_A_ROW)
+            batch = alone.batch(text, shape, ROWS, SEED + run, step)
+            for row, labels in enumerate(batch.labels[task.name]):
+                key = batch.inputs["token_ids"][row].tobytes() + labels.tobytes()
+                if key in seen:
+                    labels[:] = IGNORE
+                seen.add(key)
+            self.batches.append(batch)
+
+    def baselines(self, training_text: Text) -> dict[str, float]:
+        """The number of labels, and the scores of a guesser that doesn't read the text.
+
+        For tokens it knows the training text's counts. For classes it knows the held-out labels'
+        frequencies for each number of parts, which is there for anyone to see.
+        """
+        labels = np.concatenate([batch.labels[self.task.name] for batch in self.batches])
+        scored = labels != IGNORE
+        count = int(scored.sum())
+        if not count:
+            raise UserError(f"{self.task.name} found nothing to label in the held-out text")
+        if self.task.predicts_tokens:
+            unigram = training_text.unigram_log_probabilities
+            return {
+                "labels": count,
+                "unigram_loss": float(-unigram[labels[scored]].mean()),
+                "majority_accuracy": float((labels[scored] == unigram.argmax()).mean()),
+            }
+        ids = np.concatenate([batch.inputs["token_ids"] for batch in self.batches])
+        parts = (ids == training_text.tokenizer.special.sep).sum(axis=1)
+        groups = [np.bincount(labels[(parts == n)[:, None] & scored], minlength=1) for n in np.unique(parts)]
+        return {
+            "labels": count,
+            "chance_loss": float(sum(-(c[c > 0] * np.log(c[c > 0] / c.sum())).sum() for c in groups) / count),
+            "majority_accuracy": float(sum(counts.max() for counts in groups) / count),
+        }
 
 
 class Evaluator:
@@ -22,30 +74,30 @@ class Evaluator:
         self._model = model
         self.text = Text(corpus.train, corpus.tokenizer, held_out=False)
         self.sides = self.text, Text(corpus.held_out, corpus.tokenizer, held_out=True)
-        self._exam, self._sample = cache(self._set_exam), cache(self._draw_sample)
+        self._objective = cache(lambda name: model.objective(name, self.text))
+        self._held_out, self._sample = cache(self._prepare), cache(self._draw_sample)
 
     def scores(self, names: Sequence[str]) -> Scores:
         """Held-out scores and baselines of these tasks, and of those joined to them."""
-        tasks = self._model.roster.tasks
+        tasks = self._model.task_set.tasks
         scored = dict.fromkeys(each.name for name in names for each in tasks[name].objectives)
-        exams = {name: self._exam(name) for name in scored}
-        rows = ROWS * sum(len(held_out.batches) for held_out, _ in exams.values())
+        prepared = {name: self._held_out(name) for name in scored}
+        rows = ROWS * sum(len(held_out.batches) for held_out, _ in prepared.values())
         with Progress("Scoring", rows, "held-out rows") as progress:
-            return {name: self._score(*exam, progress) for name, exam in exams.items()}
+            return {name: self._score(*each, progress) for name, each in prepared.items()}
 
     def sample_loss(self, name: str) -> float:
         """A task's loss on a few rows of training text, always the same. Overfitting does not raise it."""
-        held_out, measure = self._exam(name)
-        score, _ = measure(self._sample(name), self._model.empty_memory(held_out.task, ROWS))
+        score, _ = self._held_out(name)[1](self._sample(name), self._objective(name).empty_memory(ROWS))
         return float(score.loss) / max(float(score.count), 1)
 
     def baseline(self, name: str) -> float:
         """The loss of a guesser that doesn't read the text."""
-        found = self._exam(name)[0].baselines(self.text)
+        found = self._held_out(name)[0].baselines(self.text)
         return found["unigram_loss"] if "unigram_loss" in found else found["chance_loss"]
 
     def _draw_sample(self, name: str) -> Batch:
-        alone = self._model.roster.objectives[name].model_copy(update={"join": ()})
+        alone = self._model.task_set.objectives[name].model_copy(update={"join": ()})
         return alone.batch(self.text, self._model.shape, ROWS, SEED, 0)
 
     def _score(
@@ -55,18 +107,18 @@ class Evaluator:
         totals, memory = Score(0.0, 0.0, 0.0), None
         for number, batch in enumerate(held_out.batches):
             if number % STEPS_IN_A_ROW == 0:
-                memory = self._model.empty_memory(held_out.task, ROWS)
+                memory = self._objective(held_out.task.name).empty_memory(ROWS)
             score, memory = measure(batch, memory)
             totals = Score(*(total + float(part) for total, part in zip(totals, score, strict=True)))
             progress.advance(ROWS)
         return {"loss": totals.loss / totals.count, "accuracy": totals.correct / totals.count, **baselines}
 
-    def _set_exam(self, name: str) -> tuple[HeldOut, Callable[..., tuple[Score, Memory]]]:
-        model, task = self._model, self._model.roster.objectives[name]
+    def _prepare(self, name: str) -> tuple[HeldOut, Callable[..., tuple[Score, Memory]]]:
+        model, task = self._model, self._model.task_set.objectives[name]
         rows = model.recipe.held_out_rows or max(HELD_OUT_TOKENS // model.shape.length, 1)
 
         def measure(batch: Batch, memory: Memory | None) -> tuple[Score, Memory | None]:
-            scores, memory = model.score(task, batch, memory, training=False)
+            scores, memory = self._objective(name).score(batch, memory, training=False)
             return scores[name], memory
 
         return HeldOut(task, self.sides[1], model.shape, rows), tf.function(measure, autograph=False)

@@ -1,73 +1,144 @@
-"""The compiled training step of each task, and the memory that it carries from one step to the next."""
+"""A pre-training task as an objective: its batches, its loss, and the memory between its steps."""
 
-from collections.abc import Collection, Sequence
-from functools import cache, partial
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from keras import Optimizer
+from keras import ops
 
-from xlnet_ernie.layers.basic import Tensor
+from xlnet_ernie.checkpoints.store import State
+from xlnet_ernie.layers.basic import Tensor, gather_rows
+from xlnet_ernie.layers.masks import permutation_mask
 from xlnet_ernie.layers.memory import Memory
-from xlnet_ernie.pretraining.model import MultiTaskModel
-from xlnet_ernie.pretraining.tasks.rows import IGNORE, Batch
+from xlnet_ernie.pretraining.tasks.rows import IGNORE, Batch, Shape
 from xlnet_ernie.pretraining.tasks.task import Task
-from xlnet_ernie.training.update import Update
+from xlnet_ernie.pretraining.tasks.text import Text
+from xlnet_ernie.training.keras_hooks import Logs
+from xlnet_ernie.training.trainer import Objective, ReplicatedModel
 
-Parts = Sequence[Sequence[Batch]]  # by micro-batch and local replica
+
+class Score(NamedTuple):
+    """Sums over the labelled slots of a batch."""
+
+    loss: Tensor
+    correct: Tensor
+    count: Tensor
 
 
-class Steps:
-    """One compiled function for each task. A step touches the backbone and its own tasks' heads only."""
+def add_heads(model: ReplicatedModel, task: Task) -> None:
+    """Ready a fine-tuned model for `task`, and those joined to it. Call it before `compile`."""
+    with model.replicas.strategy.scope():
+        for each in task.objectives:
+            model.add_head(each.name, each.make_head(model.backbone.config))
+    if hasattr(model.backbone, "query_embeddings"):
+        model.backbone.query_embeddings.trainable = True  # fine-tuning alone has no use for them
 
-    def __init__(self, model: MultiTaskModel, xla_tasks: Collection[str]) -> None:
-        self._model, self._replicas, self._xla_tasks = model, model.replicas, xla_tasks
-        self.rows = self._replicas.rows(model.recipe.batch_size, model.recipe.accumulate)
-        self._memories: dict[str, list[Any]] = {}  # by micro-batch; each waits here while other tasks run
-        self._update = cache(self._make_update)
 
-    def train(self, task: Task, parts: Parts) -> float:
-        """One update, and the global batch's loss. Each task's is the mean over all its labels there."""
-        replicas, batches = self._replicas, [batch for part in parts for batch in part]
-        own = [sum((x.labels[each.name] != IGNORE).sum() for x in batches) for each in task.objectives]
+class SelfSupervised(Objective):
+    """`task` on `text`, for any encoder with heads. `add_heads` gives it those that it needs.
+
+    `task_id` is its row of the task table. `batch_size` must split evenly among replicas and micro-batches.
+    """
+
+    def __init__(
+        self,
+        model: ReplicatedModel,
+        task: Task,
+        text: Text,
+        shape: Shape,
+        *,
+        task_id: int = 0,
+        batch_size: int = 16,
+        seed: int = 0,
+        accumulate: int = 1,
+        xla: bool = False,
+    ) -> None:
+        layers = [model.backbone, *(model.heads[each.name] for each in task.objectives)]
+        super().__init__(model, task.name, layers, static=True, xla=xla)
+        self.task, self._text, self._shape, self._task_id = task, text, shape, task_id
+        self._batch_size, self._seed = batch_size, seed
+        self._rows = self.replicas.rows(batch_size, accumulate)
+        self._memories: list[Any] = []  # by micro-batch; they wait here while other tasks run
+
+    def batch(self, step: int) -> Sequence[Sequence[Batch]]:
+        """By micro-batch and local replica: this process's rows, and no others."""
+        where = (self._text, self._shape, self._batch_size, self._seed, step)
+        return [
+            [self.task.batch(*where, rows) for rows in micro_batch] for micro_batch in self._rows.tolist()
+        ]
+
+    def train(self, batch: Sequence[Sequence[Batch]]) -> Logs:
+        """Each task's loss is the mean over all its labels in the global batch."""
+        replicas, parts = self.replicas, [part for micro_batch in batch for part in micro_batch]
+        own = [sum((x.labels[each.name] != IGNORE).sum() for x in parts) for each in self.task.objectives]
         counts = tf.constant(np.maximum(replicas.total(own), 1), tf.float32)
-        memories = self._memories.get(task.name) or self._empty_memories(task)
-        outputs = self._update(task.name, self._model.optimizer)(
-            [(replicas.spread(part), memory, counts) for part, memory in zip(parts, memories, strict=True)]
+        micro_batches, local, size = self._rows.shape
+        memories = (
+            self._memories or [replicas.spread([self.empty_memory(size) or ()] * local)] * micro_batches
+        )
+        outputs = self.update(
+            [(replicas.spread(part), memory, counts) for part, memory in zip(batch, memories, strict=True)]
         )
         if memories[0]:
-            self._memories[task.name] = [memory for _, memory in outputs]
+            self._memories = [memory for _, memory in outputs]
         shares = [x for loss, _ in outputs for x in replicas.strategy.experimental_local_results(loss)]
-        return float(replicas.total([sum(map(float, shares))])[0])
+        return {"loss": float(replicas.total([sum(map(float, shares))])[0])}
 
-    def memories(self) -> dict[str, Memory]:
-        """Those of the global batch, by task, from all workers."""
-        return {name: self._replicas.gather(parts, self.rows) for name, parts in self._memories.items()}
-
-    def set_memories(self, memories: dict[str, Memory]) -> None:
-        def part(memory: Memory, rows: np.ndarray) -> Memory:
-            return Memory(tf.cast(memory.states[rows], self._model.compute_dtype), memory.mask[rows] > 0)
-
-        self._memories = {
-            name: [self._replicas.spread([part(memory, rows) for rows in own]) for own in self.rows]
-            for name, memory in memories.items()
-        }
-
-    def _empty_memories(self, task: Task) -> list[Any]:
-        micro_batches, local, size = self.rows.shape
-        return [self._replicas.spread([self._model.empty_memory(task, size) or ()] * local)] * micro_batches
-
-    def _make_update(self, name: str, optimizer: Optimizer) -> Update:
-        model, task = self._model, self._model.roster.tasks[name]
-        layers = [model.backbone, *(model.heads[objective.name] for objective in task.objectives)]
-        loss_of = partial(self._loss, task)
-        return Update(self._replicas, optimizer, layers, loss_of, static=True, xla=name in self._xla_tasks)
-
-    def _loss(self, task: Task, batch: Batch, memory: Any, counts: Tensor) -> tuple[Tensor, Any]:
-        scores, following = self._model.score(task, batch, memory or None, training=True)
+    def loss(self, *part: Any) -> tuple[Tensor, Any]:
+        batch, memory, counts = part
+        scores, following = self.score(batch, memory or None, training=True)
         loss = sum(
-            objective.weight * (scores[objective.name].loss / counts[place])
-            for place, objective in enumerate(task.objectives)
+            each.weight * (scores[each.name].loss / counts[place])
+            for place, each in enumerate(self.task.objectives)
         )
         return loss, (loss, following or ())
+
+    def score(
+        self, batch: Batch, memory: Memory | None, training: bool
+    ) -> tuple[dict[str, Score], Memory | None]:
+        """The score of each task that `batch` labels, and the memory for the next batch."""
+        model, inputs, reuse_len = self.model, dict(batch.inputs), self._shape.reuse_len
+        rows, length = inputs["token_ids"].shape
+        inputs["task_ids"] = ops.full((rows,), self._task_id, "int32")
+        if "ranks" in inputs:
+            inputs["visible"] = permutation_mask(inputs.pop("ranks"), reuse_len)
+        # Picking rows before the last layer pays only when it leaves out most of them.
+        dense = "positions" in inputs and 2 * inputs["positions"].shape[1] > length
+        positions = inputs.pop("positions") if dense else None
+        states, following = model.backbone(inputs, memory=memory, reuse_len=reuse_len, training=training)
+        if positions is not None:
+            states = gather_rows(states, positions)
+
+        scores, first = {}, 0
+        for each in self.task.objectives:
+            if (labels := batch.labels.get(each.name)) is None:
+                continue
+            own, first = states[:, first : first + labels.shape[1]], first + labels.shape[1]
+            logits = model.heads[each.name](own, backbone=model.backbone, training=training)
+            scored = ops.cast(labels != IGNORE, "float32")
+            losses = each.loss(ops.maximum(labels, 0), logits)
+            correct = ops.cast(ops.argmax(logits, axis=-1) == labels, "float32")
+            scores[each.name] = Score(ops.sum(losses * scored), ops.sum(correct), ops.sum(scored))
+        return scores, None if memory is None else following
+
+    def empty_memory(self, rows: int) -> Memory | None:
+        recurrence, config = self.model.backbone.recurrence, self.model.backbone.config
+        if recurrence is None or not self.task.uses_memory:
+            return None
+        return recurrence.empty(rows, config.layers, config.width)
+
+    def get_state(self) -> State:
+        """The memory of the global batch, from all workers, so that any number of replicas can take it up."""
+        if not self._memories:
+            return {}
+        memory = self.replicas.gather(self._memories, self._rows)
+        return {"memory": memory.states, "memory_mask": memory.mask}
+
+    def set_state(self, state: State) -> None:
+        def part(rows: np.ndarray) -> Memory:
+            return Memory(
+                tf.cast(state["memory"][rows], self.model.compute_dtype), state["memory_mask"][rows] > 0
+            )
+
+        self._memories = [self.replicas.spread(list(map(part, own))) for own in self._rows] if state else []

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -21,6 +20,7 @@ from xlnet_ernie.errors import UserError
 from xlnet_ernie.files import as_path
 from xlnet_ernie.layers.basic import serializable
 from xlnet_ernie.layers.training_state import training_state, with_training_state
+from xlnet_ernie.models.weights import BACKBONES
 from xlnet_ernie.pretraining.evaluator import Evaluator, Scores
 from xlnet_ernie.pretraining.model import MultiTaskModel
 from xlnet_ernie.pretraining.paths import relative, without_paths
@@ -30,13 +30,13 @@ from xlnet_ernie.pretraining.start import load_start, portable, seen_from
 from xlnet_ernie.pretraining.task_set import TaskSet, TaskSpec
 from xlnet_ernie.pretraining.tasks.catalog import make_task
 from xlnet_ernie.pretraining.tasks.task import Task
-from xlnet_ernie.text.tokenizer import Tokenizer, tokenizer_from_config
-from xlnet_ernie.training.callback_checks import check_rate_is_settable, give_directions
+from xlnet_ernie.text.loading import tokenizer_from_config
+from xlnet_ernie.text.tokenizer import Tokenizer
+from xlnet_ernie.training.callbacks import give_directions
 from xlnet_ernie.training.optimizer import StagedRate, adamw
-from xlnet_ernie.training.resuming import Checkpoints, Plan
+from xlnet_ernie.training.resuming import Checkpoints
 
 SHORTEST_SCORED_STAGE = 100  # steps
-LANGUAGE_MODELS = {"xlnet": "permutation_lm", "ernie": "knowledge_masking"}
 _NOT_IN_A_CONFIG = {"tasks", "drop_tasks", "lexicon", "no_lexicon"}  # it has what they came to
 
 
@@ -54,10 +54,10 @@ class Pretrainer(MultiTaskModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(start, TaskSet(recipe, tasks, start.tasks, defaults, own), recipe, **kwargs)
-        self.course: ScheduleRunner | None = None
-        self._trained: list[str] = []  # in earlier courses
+        self.runner: ScheduleRunner | None = None
+        self._trained: list[str] = []  # under earlier schedules
         self._optimizer_was_given = False
-        self._stopped: State | None = None  # the course that a `.keras` file was saved in
+        self._stopped: State | None = None  # the place in the schedule that a `.keras` file was saved at
 
     @classmethod
     def from_scratch(
@@ -92,7 +92,8 @@ class Pretrainer(MultiTaskModel):
         With none to add, it goes on with its own tasks, or if it has none with its backbone's language model.
         """
         chosen, start = _recipe(recipe, settings | {"start_from": str(model)}), load_start(model)
-        return cls(start, add_tasks, chosen, () if start.tasks else [LANGUAGE_MODELS[start.config.backbone]])
+        language_model = BACKBONES[start.config.backbone].language_model
+        return cls(start, add_tasks, chosen, () if start.tasks else [language_model])
 
     def compile(self, optimizer: Any, **kwargs: Any) -> None:
         """Train with `optimizer` in place of the recipe's. The tasks bring the losses and the metrics."""
@@ -121,76 +122,59 @@ class Pretrainer(MultiTaskModel):
         if any(isinstance(callback, keras.callbacks.BackupAndRestore) for callback in callbacks or ()):
             raise UserError("BackupAndRestore keeps no place in the schedule. Give `checkpoints`.")
         prepared = self._prepared(corpus)
-        course = self.course or self._taken_up(prepared)
-        if course is None or not course.can_go_on(prepared, steps):
-            course = self.begin(prepared, steps)
-        check_rate_is_settable(self.optimizer, callbacks or ())
+        runner = self.runner or self._taken_up(prepared)
+        if runner is None or not runner.can_go_on(prepared, steps):
+            runner = self.begin(prepared, steps)
         give_directions(callbacks or ())
-        course.measure_start()
+        runner.measure_start()
         if verbose:
-            print(course.schedule)
-        total = course.schedule.steps
+            print(runner.schedule)
+        total = runner.schedule.steps
         per_epoch = -(-total // (self.recipe.evaluations or min(max(total // 250, 1), 10)))
         # A task is mostly at its best as its own stage ends, and forgetting is measured from there.
-        stages = () if self.recipe.evaluations else pairwise(course.schedule.starts)
+        stages = () if self.recipe.evaluations else pairwise(runner.schedule.starts)
         stage_ends = {end for start, end in stages if end - start >= SHORTEST_SCORED_STAGE}
-
-        def advance() -> dict[str, float]:
-            loss = course.advance()
-            self.stop_training = course.step == total
-            return {"loss": loss}
-
-        callbacks = [_Epochs(course, per_epoch, stage_ends), *(callbacks or ())]
-        with ExitStack() as stack:
-            if checkpoints is not None:
-                plan = Plan(
-                    range(course.step, total),
-                    per_epoch,
-                    course.settings(),
-                    {"course": course},
-                    lambda step: course.schedule.turn(step).task,
-                )
-                callbacks.append(stack.enter_context(checkpoints.resumed(self, plan, callbacks)))
-            return self.fit_steps(advance, range(course.step, total), per_epoch, callbacks, verbose=verbose)
+        callbacks = [_Epochs(runner, per_epoch, stage_ends), *(callbacks or ())]
+        return runner.fit(per_epoch, callbacks, checkpoints, verbose=verbose)
 
     def evaluate(self, corpus: Corpus | PreparedCorpus) -> Scores:
         """Held-out scores and baselines, by task, for the tasks that `corpus` can feed."""
-        examiner = Evaluator(self, self._prepared(corpus))
-        return examiner.scores(self.roster.fed(examiner.sides))
+        evaluator = Evaluator(self, self._prepared(corpus))
+        return evaluator.scores(self.task_set.fed(evaluator.sides))
 
     def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write a model folder: the backbone, the tokenizer, and the head and id of each task learnt."""
-        self._check_course()
+        self._check_runner()
         if self.is_chief:
             save_model(portable(self.checkpoint(self.trained), as_path(folder)), folder, overwrite=overwrite)
 
     def save(self, *args: Any, **kwargs: Any) -> None:
-        self._check_course()
+        self._check_runner()
         super().save(*args, **kwargs)
 
     @property
     def trained(self) -> list[str]:
         """The tasks that have had a step."""
-        return list(dict.fromkeys([*self._trained, *(self.course.begun if self.course else ())]))
+        return list(dict.fromkeys([*self._trained, *(self.runner.begun if self.runner else ())]))
 
     def begin(self, corpus: PreparedCorpus, steps: int | None = None) -> ScheduleRunner:
-        """Plan a course from step 0. Unless `compile` gave an optimizer, it gets a new one."""
-        self._check_course()
-        course, recipe = ScheduleRunner(self, corpus, steps), self.recipe
+        """Plan a schedule from step 0. Unless `compile` gave an optimizer, it gets a new one."""
+        self._check_runner()
+        runner, recipe = ScheduleRunner(self, corpus, steps), self.recipe
         self.lexicon.note(corpus)
-        self._trained, self.course = self.trained, course
+        self._trained, self.runner = self.trained, runner
         if not self._trained:
-            self.start_at_unigram(course.text.unigram_log_probabilities)
+            self.start_at_unigram(runner.text.unigram_log_probabilities)
         if not self._optimizer_was_given:
-            peaks = [self.peak_rate(stage) for stage in course.schedule.stages]
-            rate = StagedRate(peaks, course.schedule.starts, recipe.warmup, recipe.decay)
+            peaks = [self.peak_rate(stage) for stage in runner.schedule.stages]
+            rate = StagedRate(peaks, runner.schedule.starts, recipe.warmup, recipe.decay)
             with self.replicas.strategy.scope():
                 self._use(adamw(rate, recipe.weight_decay, recipe.clip_norm, recipe.beta_2))
-        return course
+        return runner
 
     def get_config(self) -> dict[str, Any]:
         """Like a recipe's, its paths are relative to the working directory."""
-        records = [record.model_dump() for record in self.roster.records(list(self.roster.tasks))]
+        records = [record.model_dump() for record in self.task_set.records(list(self.task_set.tasks))]
         lexicon = self.lexicon.file and self.lexicon.file.model_dump()
         for values, key in [(lexicon or {}, "path"), *((record["options"], "file") for record in records)]:
             if (path := values.get(key)) and isinstance(path, str):
@@ -203,10 +187,10 @@ class Pretrainer(MultiTaskModel):
             "recipe": without_paths(recipe) | fitted,
             "tasks": records,
             "lexicon": lexicon,
-            "classes": {name: type(task).__name__ for name, task in self.roster.objectives.items()},
-            "asked": self.roster.asked,
+            "classes": {name: type(task).__name__ for name, task in self.task_set.objectives.items()},
+            "asked": self.task_set.asked,
             "training_state": training_state(self),
-            "trained": [*self.roster.earlier, *self.trained],
+            "trained": [*self.task_set.earlier, *self.trained],
         }
 
     def get_compile_config(self) -> dict[str, Any]:
@@ -220,7 +204,7 @@ class Pretrainer(MultiTaskModel):
 
     def save_assets(self, folder: str) -> None:
         """The place in the schedule. The recurrent memory is left out: it holds text, as embeddings."""
-        if place := self.course.place() if self.course else self._stopped:
+        if place := self.runner.place() if self.runner else self._stopped:
             Store(Path(folder)).save(0, place)
 
     def load_assets(self, folder: str | None) -> None:
@@ -244,27 +228,27 @@ class Pretrainer(MultiTaskModel):
         # A record that the trainer had no task for is kept, and not made into one.
         made = tuple(record for record in start.tasks if record.name in config["classes"])
         trainer = cls(replace(start, tasks=made), tasks, Recipe.parse(config["recipe"]), (), own)
-        trainer.roster.ids |= {record.name: record.task_id for record in start.tasks}
-        trainer._trained = [name for name in config["trained"] if name in trainer.roster.tasks]
-        trainer.roster.earlier = {
+        trainer.task_set.ids |= {record.name: record.task_id for record in start.tasks}
+        trainer._trained = [name for name in config["trained"] if name in trainer.task_set.tasks]
+        trainer.task_set.earlier = {
             record.name: record for record in start.tasks if record.name in config["trained"]
         }
         return with_training_state(trainer, config.get("training_state"))
 
     def _taken_up(self, corpus: PreparedCorpus) -> ScheduleRunner | None:
-        """The course that the model was saved in, if that was on this corpus."""
+        """The schedule that the model was saved in, if that was on this corpus."""
         stopped = self._stopped
         if stopped and self.compiled and stopped["corpus"] == corpus.fingerprint:
-            course = ScheduleRunner(self, corpus, stopped["steps"])
-            if list(course.schedule.stages) == list(stopped["plan"]):
-                course.set_state(stopped)
-                self.course = course
-        return self.course
+            runner = ScheduleRunner(self, corpus, stopped["steps"])
+            if list(runner.schedule.stages) == list(stopped["plan"]):
+                runner.step, runner.history = stopped["step"], stopped["history"]
+                self.runner = runner
+        return self.runner
 
-    def _check_course(self) -> None:
+    def _check_runner(self) -> None:
         """A model that has diverged is neither saved nor trained further."""
-        if self.course is not None:
-            self.course.check()
+        if self.runner is not None:
+            self.runner.check()
 
     def _use(self, optimizer: keras.Optimizer) -> None:
         super().compile(optimizer=optimizer)
@@ -308,22 +292,22 @@ def untrained(recipe: Recipe, tokenizer: Tokenizer) -> Checkpoint:
 class _Epochs(keras.callbacks.Callback):
     """Puts an epoch's mean loss and held-out scores into the logs, ahead of the user's callbacks."""
 
-    def __init__(self, course: ScheduleRunner, per_epoch: int, stage_ends: set[int]) -> None:
+    def __init__(self, runner: ScheduleRunner, per_epoch: int, stage_ends: set[int]) -> None:
         super().__init__()
-        self._course, self._per_epoch, self._stage_ends = course, per_epoch, stage_ends
+        self._runner, self._per_epoch, self._stage_ends = runner, per_epoch, stage_ends
         self._losses: list[float] = []
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
         self._losses.append(logs["loss"])
-        course = self._course
-        if course.step % self._per_epoch == 0 or course.step in {*self._stage_ends, course.schedule.steps}:
-            course.record()  # before any later callback takes a checkpoint at this step
+        runner = self._runner
+        if runner.step % self._per_epoch == 0 or runner.step in {*self._stage_ends, runner.schedule.steps}:
+            runner.record()  # before any later callback takes a checkpoint at this step
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        scores = self._course.record()
+        scores = self._runner.record()
         logs["loss"], self._losses = fmean(self._losses), []
         logs["val_loss"] = fmean(score["loss"] for score in scores.values())
         # Every epoch has the same keys, because CSVLogger and History take their columns from the first.
-        for name in self._course.schedule.tasks:
+        for name in self._runner.schedule.tasks:
             for metric in ("loss", "accuracy"):
                 logs[f"val_{name}_{metric}"] = scores.get(name, {}).get(metric, math.nan)

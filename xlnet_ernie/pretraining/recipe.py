@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from xlnet_ernie.config import (
+    DEFAULT_FAMILY,
     SIZES,
     BackboneName,
     EncoderConfig,
@@ -149,7 +150,7 @@ class Recipe(Settings):
     def new_config(self, vocab_size: int) -> EncoderConfig:
         """The encoder of a run from scratch."""
         return EncoderConfig.of_size(
-            self.backbone or "xlnet", self.size or "small", vocab_size, **self.encoder
+            self.backbone or DEFAULT_FAMILY, self.size or "small", vocab_size, **self.encoder
         )
 
     def check_split(self, replicas: int) -> None:
@@ -184,7 +185,7 @@ class Recipe(Settings):
             size = SIZES["tiny" if size is SIZES["tiny"] else "small"]
         size = SIZES[self.size] if self.size else size
         length = self.length or min(size.length, config.max_positions)
-        if config.backbone == "ernie":
+        if not config.relative:
             if self.mem_len or self.reuse_len:
                 raise UserError("mem_len and reuse_len need the xlnet backbone")
             if length > config.max_positions:
@@ -211,7 +212,7 @@ def fixed_settings(recipe: dict[str, Any]) -> dict[str, Any]:
     if recipe["from"] is not None:  # the model fixes the rest
         meant = {"from": os.path.normpath(recipe["from"]), "backbone": None, "vocab_size": None}
     else:
-        meant = {"backbone": recipe["backbone"] or "xlnet", "size": recipe["size"] or "small"}
+        meant = {"backbone": recipe["backbone"] or DEFAULT_FAMILY, "size": recipe["size"] or "small"}
     return {key: without_paths(value) for key, value in (recipe | meant).items() if key not in MAY_CHANGE}
 
 

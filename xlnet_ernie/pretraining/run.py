@@ -64,10 +64,10 @@ def pretrain(corpus: Corpus, run: RunFolder, recipe: Recipe, tpu: str | None = N
 def _train(corpus: Corpus, run: RunFolder, recipe: Recipe, replicas: Replicas) -> dict[str, Any]:
     with replicas.strategy.scope():
         trainer, prepared = _set_up(corpus, run, recipe, replicas)
-    course = trainer.begin(prepared)
-    config, fit, total = trainer.backbone.config, trainer.fitted, course.schedule.steps
+    runner = trainer.begin(prepared)
+    config, fit, total = trainer.backbone.config, trainer.fitted, runner.schedule.steps
     fitted = {"backbone": config.backbone, **fit._asdict()}
-    run.update(prepared=prepared.fingerprint, fitted=fitted, stages=course.schedule.stages)
+    run.update(prepared=prepared.fingerprint, fitted=fitted, stages=runner.schedule.stages)
 
     text, counts = prepared.train, prepared.train.flag_counts
     log.info(
@@ -75,26 +75,26 @@ def _train(corpus: Corpus, run: RunFolder, recipe: Recipe, replicas: Replicas) -
         f"{counts[PHRASE_START]:,} phrases{' (the lexicon included)' * bool(prepared.origin.lexicon)}.\n"
         f"{config.backbone}, {config.layers} x {config.width}, {trainer.backbone.count_params():,} weights. "
         f"Rows of {fit.length} tokens, memory {fit.mem_len}, peak rate {fit.learning_rate:.2g}.\n"
-        f"{replicas.describe(recipe.batch_size, recipe.accumulate)}\n{course.schedule}"
+        f"{replicas.describe(recipe.batch_size, recipe.accumulate)}\n{runner.schedule}"
     )
     checkpoints = Checkpoints(run.checkpoints, every=recipe.checkpoint_every, keep=recipe.keep_checkpoints)
-    with ShowProgress("Pre-training", total, lambda: course.step) as progress:
-        callbacks = [progress, _KeepRecord(run, course)] if run.is_chief else [progress]
+    with ShowProgress("Pre-training", total, lambda: runner.step) as progress:
+        callbacks = [progress, _KeepRecord(run, runner)] if run.is_chief else [progress]
         try:
             trainer.fit(prepared, callbacks=callbacks, verbose=0, checkpoints=checkpoints)
         except UserError as error:
             # A step or its scoring failed, and not the disk: the same command would fail there again.
-            if run.is_chief and course.step > checkpoints.resumed_from and not isinstance(error, FileError):
+            if run.is_chief and runner.step > checkpoints.resumed_from and not isinstance(error, FileError):
                 _give_up(run, corpus)
             raise
-    course.record()
+    runner.record()
     model = portable(trainer.checkpoint(trainer.trained), run.path)
     if run.is_chief:
-        run.update(history=course.history)
+        run.update(history=runner.history)
         write_model(model, run.path)
     replicas.wait_for_all()
     return _summary(
-        run.record.replace(history=course.history), model.tasks, checkpoints.resumed_from, replicas
+        run.record.replace(history=runner.history), model.tasks, checkpoints.resumed_from, replicas
     )
 
 
@@ -103,7 +103,7 @@ def _give_up(run: RunFolder, corpus: Corpus) -> None:
     store = Store(run.checkpoints, keep=1)
     if found := store.newest():
         step, state = found
-        store.save(step, {key: value for key, value in state.items() if not key.startswith("course/memory")})
+        store.save(step, {key: value for key, value in state.items() if "/memory" not in key})
     if not corpus.is_prepared:
         run.clear_text()
 
@@ -149,7 +149,7 @@ def _set_up(
     keras.utils.set_random_seed(recipe.seed)
     trainer = Pretrainer(load_start(recipe.start_from), (), recipe) if recipe.start_from else None
     if recipe.tasks or recipe.stages:
-        (TaskSet(recipe) if trainer is None else trainer.roster).schedule(recipe.steps)
+        (TaskSet(recipe) if trainer is None else trainer.task_set).schedule(recipe.steps)
     tokenizer, resuming = None if trainer is None else trainer.tokenizer, run.has_checkpoint
     if resuming and not corpus.is_prepared and is_prepared(run.corpus):
         prepare = partial(PreparedCorpus.open, run.corpus)  # with whatever lexicon the run began
@@ -176,19 +176,19 @@ def _set_up(
 class _KeepRecord(keras.callbacks.Callback):
     """Writes the record of held-out scores, and TensorBoard's logs."""
 
-    def __init__(self, run: RunFolder, course: ScheduleRunner) -> None:
+    def __init__(self, run: RunFolder, runner: ScheduleRunner) -> None:
         super().__init__()
-        self._run, self._course = run, course
+        self._run, self._runner = run, runner
 
     def on_train_begin(self, logs: object = None) -> None:
-        self._run.update(history=self._course.history)  # without scores from after the checkpoint
+        self._run.update(history=self._runner.history)  # without scores from after the checkpoint
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
-        course = self._course
-        task, task_step = course.schedule.turn(course.step - 1)
+        runner = self._runner
+        task, task_step = runner.schedule.turn(runner.step - 1)
         if task_step % 10 == 0:
             self._write({f"train/{task}": logs["loss"], "learning_rate": self.model.optimizer.learning_rate})
-        if course.history and course.history[-1]["step"] == course.step:
+        if runner.history and runner.history[-1]["step"] == runner.step:
             self._keep_scores()
 
     def on_train_end(self, logs: object = None) -> None:
@@ -200,15 +200,15 @@ class _KeepRecord(keras.callbacks.Callback):
         return tf.summary.create_file_writer(str(self._run.logs.absolute()))
 
     def _keep_scores(self) -> None:
-        course, scores = self._course, self._course.record()
-        self._run.update(history=course.history)
+        runner, scores = self._runner, self._runner.record()
+        self._run.update(history=runner.history)
         for metric in ("loss", "accuracy"):
             self._write({f"held_out_{metric}/{task}": score[metric] for task, score in scores.items()})
         self._writer.flush()
         losses = ", ".join(f"{task} {score['loss']:.3f}" for task, score in scores.items())
-        log.info("Held-out loss at step %s: %s", f"{course.step:,}", losses)
+        log.info("Held-out loss at step %s: %s", f"{runner.step:,}", losses)
 
     def _write(self, values: dict[str, Any]) -> None:
-        with self._writer.as_default(self._course.step):
+        with self._writer.as_default(self._runner.step):
             for name, value in values.items():
                 tf.summary.scalar(name, value)

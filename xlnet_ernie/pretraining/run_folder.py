@@ -1,5 +1,7 @@
 """The folders of runs: what may be written there, and a pre-training run's settings and scores."""
 
+import hashlib
+import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -23,7 +25,6 @@ from xlnet_ernie.files import (
     remove_partials,
     write_atomically,
 )
-from xlnet_ernie.pretraining.input_list import INPUTS_FILE, changed_inputs, write_inputs
 from xlnet_ernie.pretraining.paths import without_paths
 from xlnet_ernie.pretraining.recipe import Recipe, fixed_settings
 from xlnet_ernie.training.cluster import is_chief
@@ -33,6 +34,10 @@ RUN_FILE = "run.json"
 CORPUS = "corpus"  # holds what raw files became, until the model is written
 UNFINISHED = "unfinished"  # holds the checkpoints of a fine-tuning run until its model is written
 _WITH_HOST = re.compile(r"(events\.out\.tfevents\.\d+)\..+(\.\d+\.\d+\.v2)")  # as TensorFlow names a log
+INPUTS_FILE = "inputs.json"
+MOST_FILES = 100_000
+_DIGITS = 12
+_MOST_NAMED = 3
 
 
 class RunRecord(Settings):
@@ -167,3 +172,46 @@ class RunFolder:
 
 def _delete(folder: Path) -> None:
     folder.unlink() if folder.is_symlink() else discard(folder)
+
+
+def write_inputs(folder: Path, checksums: Mapping[str, str], named: bool) -> None:
+    """A file's name may say what is in it, so unless `named` the list has only digests of the names."""
+    if not 0 < len(checksums) <= MOST_FILES:
+        (folder / INPUTS_FILE).unlink(missing_ok=True)
+        return
+    files = {_digest(name): [checksum[:_DIGITS], name * named] for name, checksum in checksums.items()}
+    write_atomically(folder / INPUTS_FILE, json.dumps(files) + "\n")
+
+
+def changed_inputs(folder: Path, checksums: Mapping[str, str]) -> str:
+    """Such as "a.txt has changed, b.txt is new". Empty if the list cannot tell."""
+    try:
+        before = {key: (checksum, name) for key, (checksum, name) in read_json(folder / INPUTS_FILE).items()}
+    except (FileError, TypeError, ValueError):
+        return ""
+    now = {_digest(name): (checksum[:_DIGITS], name) for name, checksum in checksums.items()}
+    # A short name shifts when a file is added beside the others' folder, so content is matched too.
+    old, new = ({checksum for checksum, _ in files.values()} for files in (before, now))
+    changes = [
+        f"{name} has changed" if key in before else f"{name} is new"
+        for key, (checksum, name) in now.items()
+        if (
+            before[key][0] != checksum
+            if key in before
+            else checksum not in old or before.keys() <= now.keys()
+        )
+    ]
+    gone = [
+        name
+        for key, (checksum, name) in before.items()
+        if key not in now and (checksum not in new or now.keys() <= before.keys())
+    ]
+    changes += [f"{name} is gone" for name in gone if name]
+    if unnamed := gone.count(""):
+        changes.append(f"{unnamed:,} of its {len(before):,} files {'is' if unnamed == 1 else 'are'} gone")
+    more = len(changes) - _MOST_NAMED
+    return ", ".join(changes[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:_DIGITS]

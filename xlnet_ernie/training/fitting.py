@@ -1,32 +1,43 @@
 """`compile` and `fit` for task models: Keras's own on one device, and to the same result on many."""
 
-import zlib
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
-from typing import Any, ClassVar
+from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.models.backbone import Backbone
-from xlnet_ernie.training.callback_checks import check_rate_is_settable
-from xlnet_ernie.training.model import ReplicatedModel
-from xlnet_ernie.training.resuming import Checkpoints, Plan
-from xlnet_ernie.training.supervised import SplitSteps
+from xlnet_ernie.training.batches import BatchSource, source_of
+from xlnet_ernie.training.callbacks import check_rate_is_settable
+from xlnet_ernie.training.keras_hooks import Logs, inner, optimized_variables, track_loss
+from xlnet_ernie.training.resuming import Checkpoints
+from xlnet_ernie.training.schedule import Schedule
+from xlnet_ernie.training.supervised import Supervised
+from xlnet_ernie.training.trainer import ReplicatedModel, Trainer
+from xlnet_ernie.training.update import Update
 
 _OF_ARRAYS = ("y", "batch_size", "sample_weight", "validation_split")
 _NOT_RESUMABLE = (*_OF_ARRAYS, "class_weight", "steps_per_epoch", "initial_epoch")
 
 
 class FittedModel(ReplicatedModel):
-    task: ClassVar[str]
-    padding_label: ClassVar[int | None] = None  # where there is a label for each token
+    """A model whose `call` is scored by a compiled loss."""
+
     backbone: Backbone
     max_length: int
     static_shapes = False  # whether training steps must have them
-    _steps: SplitSteps | None = None
+    train_function: Any
+    _split: "CompiledObjective | None" = None  # unless Keras's own steps will do
+
+    @property
+    def task(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def padding_label(self) -> int | None:
+        """Where there is a label for each token."""
+        return None
 
     def compile(self, optimizer: Any, *, accumulate: int = 1, recompute: bool = False, **kwargs: Any) -> None:
         """As Keras's, but XLA is off unless `jit_compile` asks for it, since batches vary in length.
@@ -39,10 +50,10 @@ class FittedModel(ReplicatedModel):
         super().compile(optimizer, **{"jit_compile": False, **kwargs})
         self.backbone.recompute = recompute
         self.static_shapes = bool(self.jit_compile) or self.replicas.on_tpu
-        self._steps, self._accumulate = None, accumulate
+        self._split, self._accumulate = None, accumulate
         if self.replicas.distributed or self.static_shapes or accumulate > 1:
             self._check_splittable()
-            self._steps = SplitSteps(self, accumulate)
+            self._split = CompiledObjective(self, (), accumulate)
 
     def get_compile_config(self) -> dict[str, Any]:
         """With the weights that the optimizer has state for, some of which may have been frozen since."""
@@ -50,7 +61,7 @@ class FittedModel(ReplicatedModel):
             return config
         config |= {"accumulate": self._accumulate, "recompute": self.backbone.recompute}
         places = {id(weight): place for place, weight in enumerate(self.weights)}
-        optimized = getattr(self.optimizer, "_trainable_variables", ())
+        optimized = optimized_variables(self.optimizer)
         return config | {"optimized": [places[id(weight)] for weight in optimized if id(weight) in places]}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -71,40 +82,43 @@ class FittedModel(ReplicatedModel):
         is_dataset = isinstance(x, tf.data.Dataset)
         if checkpoints is None:
             return super().fit(x, *args, **{"shuffle": not is_dataset, **kwargs})
-        self._assert_compile_called("fit")
+        if not self.compiled:
+            raise UserError("call `compile` before `fit`")
         if not is_dataset or x.cardinality() < 1 or args or any(name in kwargs for name in _NOT_RESUMABLE):
             raise UserError(f"checkpoints need a dataset of known length, and no {', '.join(_NOT_RESUMABLE)}")
         if self.steps_per_execution > 1:
             raise UserError("checkpoints count single steps: compile without steps_per_execution")
         return self._fit_resuming(x, checkpoints, **kwargs)
 
-    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        """As Keras's, for a batch that is not split, but with dense gradients, as a split one has.
+    def objective(self, batches: BatchSource) -> Supervised:
+        """The compiled loss on `batches`, for a `Trainer` that has other objectives too."""
+        return CompiledObjective(self, batches, self._accumulate, whole=self._split is None)
 
-        An embedding's has a slice for each token, which Keras's optimizers would square before adding up.
-        """
+    def train_step(self, data: Any) -> Logs:
+        """The step on a batch that is not split. Keras calls it, so it may be overridden or run eagerly."""
         x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
-        with tf.GradientTape() as tape:
+
+        def loss_of() -> tuple[tf.Tensor, Any]:
             predicted = self(x, training=True)
             loss = self.compute_loss(x, y, predicted, weights, training=True)
-            scaled = self.optimizer.scale_loss(loss)
-        self._loss_tracker.update_state(loss, tf.shape(x["token_ids"])[0])
-        gradients = tape.gradient(scaled, self.trainable_weights)
-        dense = [g if g is None else tf.convert_to_tensor(g) for g in gradients]
-        self.optimizer.apply(dense, self.trainable_weights)
+            return loss, (loss, predicted)
+
+        loss, predicted = Update(self.replicas, self.optimizer, [self], loss_of).at_once()
+        track_loss(self, loss, tf.shape(x["token_ids"])[0])
         return self.compute_metrics(x, y, predicted, weights)
 
     def make_train_function(self, force: bool = False) -> None:
-        if self._steps is None:
+        self.build_optimizer()
+        if self._split is None:
             super().make_train_function(force)
         elif force or self.train_function is None:
-            self.train_function = _on_next(self._steps.train)
+            self.train_function = _on_next(self._split.train)
 
     def make_test_function(self, force: bool = False) -> None:
-        if self._steps is None:
+        if self._split is None:
             super().make_test_function(force)
         else:
-            self.test_function = _on_next(self._steps.test)
+            self.test_function = _on_next(self._split.test)
 
     def _check_splittable(self) -> None:
         reductions = {loss.reduction for loss in tf.nest.flatten(self.loss) if isinstance(loss, keras.Loss)}
@@ -126,31 +140,56 @@ class FittedModel(ReplicatedModel):
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         **options: Any,
     ) -> keras.callbacks.History:
-        self.build_optimizer()
-        self.make_train_function()
-        train, per_epoch, callbacks = self.train_function, len(dataset), list(callbacks or ())
-        passes = _passes(dataset)
-        first_pass = next(passes)
-        first = next(first_pass)
-        checksum = zlib.crc32(b"".join(np.asarray(x).tobytes() for x in tf.nest.flatten(first)))
-        optimizer: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        batches = source_of(dataset)
         settings = {
             "task": self.task,
             "epochs": epochs,
-            "batches": per_epoch,
-            "first batch": f"{checksum:08x}",
             "precision": self.dtype_policy.name,
             **self.backbone.config.model_dump(mode="json"),
-            **dict(_leaves("optimizer", optimizer.get_config())),
+            **dict(_leaves("optimizer", inner(self.optimizer).get_config())),
         }
-        plan = Plan(range(epochs * per_epoch), per_epoch, settings, {}, lambda _: self.task)
-        with checkpoints.resumed(self, plan, callbacks) as keeper:
-            epoch, done = divmod(keeper.step, per_epoch)
-            later = islice(chain([chain([first], first_pass)], passes), epoch, None)
-            # Each pass is left after its last batch, as in Keras's loop.
-            batches = islice(chain.from_iterable(islice(each, per_epoch) for each in later), done, None)
-            steps = plan.steps[len(plan.steps) if keeper.had_ended else keeper.step :]
-            return self.fit_steps(lambda: train(batches), steps, per_epoch, [*callbacks, keeper], **options)
+        trainer = Trainer(self, [self.objective(batches)], Schedule([{self.task: epochs * len(batches)}]))
+        return trainer.fit(len(batches), callbacks or (), checkpoints, settings, **options)
+
+
+class CompiledObjective(Supervised):
+    """A model's own outputs, under the loss and metrics that it was compiled with.
+
+    A `whole` batch goes through the model's `train_step`.
+    """
+
+    def __init__(
+        self, model: FittedModel, batches: BatchSource, accumulate: int, whole: bool = False
+    ) -> None:
+        options = {"accumulate": accumulate, "padding_label": model.padding_label}
+        super().__init__(
+            model, model.task, batches, model, model.loss, [model], xla=bool(model.jit_compile), **options
+        )
+        self._keras_step = None
+        if whole:
+            model.make_train_function()
+            self._keras_step = model.train_function
+
+    def train(self, batch: Any) -> Logs:
+        return super().train(batch) if self._keras_step is None else self._keras_step(iter([batch]))
+
+    def _global_loss(self, predicted: Any, answers: tuple[Any, ...], training: bool) -> tf.Tensor:
+        loss = self.model.compute_loss(None, answers[0], predicted, *answers[1:], training=training)
+        return loss * self.replicas.count  # by which Keras has divided it
+
+    def _penalty(self) -> Any:
+        return sum(self.model.losses)
+
+    def _logs(self, training: bool, predicted: Any, answers: tuple[Any, ...]) -> Logs:
+        with self.replicas.strategy.scope():
+            size = tf.nest.flatten(answers)[0].shape[0]
+            track_loss(self.model, self._global_loss(predicted, answers, training), size)
+            return self.model.compute_metrics(None, answers[0], predicted, *answers[1:])
+
+    def _build(self, predicted: Any, answers: tuple[Any, ...]) -> None:
+        """Keras makes the variables of losses and metrics on first use, which must not be on a replica."""
+        self._logs(False, predicted, answers)
+        self.model.reset_metrics()
 
 
 def _leaves(path: str, config: Any) -> Iterator[tuple[str, Any]]:
@@ -165,10 +204,3 @@ def _leaves(path: str, config: Any) -> Iterator[tuple[str, Any]]:
 
 def _on_next(step: Callable[[Any], Any]) -> Callable[[Iterator[Any]], Any]:
     return lambda batches: step(next(batches))
-
-
-def _passes(dataset: tf.data.Dataset) -> Iterator[Iterator[Any]]:
-    """Each epoch's batches. A dataset is shuffled for each iterator made, whether or not that is read."""
-    while True:
-        yield iter(dataset)
-        iter(dataset)  # Keras's loop makes a spare one, and the order should not depend on `checkpoints`

@@ -10,6 +10,7 @@ from keras import ops
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.layers.basic import Tensor, serializable
 from xlnet_ernie.models.backbone import Backbone
+from xlnet_ernie.training.keras_hooks import FusedAdamW
 
 # Biases and norms are exempt as in both papers. So is the task table, where most rows are idle at any step.
 NO_DECAY = ["bias", "gamma", "beta", "task_embeddings"]
@@ -50,7 +51,7 @@ class StagedRate(keras.optimizers.schedules.LearningRateSchedule):
 
 
 @serializable
-class AdamW(keras.optimizers.AdamW):
+class AdamW(FusedAdamW):
     """Keras's AdamW with our exemptions from decay, which its own config would not keep.
 
     `rate_scales` has a factor of the learning rate for each trainable variable, in order.
@@ -71,30 +72,6 @@ class AdamW(keras.optimizers.AdamW):
         # An embedding's gradient has a slice for each token. Keras would square them before adding them up.
         dense = [tf.convert_to_tensor(g) if isinstance(g, tf.IndexedSlices) else g for g in grads]
         super().apply(dense, trainable_variables)
-
-    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        """Keras's arithmetic in one kernel. Its dozen passes over the weights are slow on a CPU."""
-        index, rate = self._get_variable_index(variable), ops.cast(learning_rate, variable.dtype)
-        if self.rate_scales is not None:
-            rate = rate * self.rate_scales[index]
-        if self._use_weight_decay(variable):
-            self.assign_sub(variable, variable * (self.weight_decay * rate))
-        step = ops.cast(self.iterations + 1, variable.dtype)
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=self._momentums[index].value.handle,
-            v=self._velocities[index].value.handle,
-            beta1_power=self.beta_1**step,
-            beta2_power=self.beta_2**step,
-            lr=rate,
-            beta1=self.beta_1,
-            beta2=self.beta_2,
-            epsilon=self.epsilon,
-            grad=gradient,
-        )
-
-    def _apply_weight_decay(self, variables: object) -> None:
-        """Left to `update_step`. Keras would ignore the scales, and trace the schedule for every variable."""
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "rate_scales": self.rate_scales and list(self.rate_scales)}

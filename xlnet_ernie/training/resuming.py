@@ -6,7 +6,7 @@ import math
 import signal
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,21 +17,24 @@ import numpy as np
 from xlnet_ernie.checkpoints.store import State, Store, differences, other_run
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.files import as_path, locked, remove_partials
-from xlnet_ernie.training.callback_state import KerasState, Stateful, callback_states
-from xlnet_ernie.training.model import ReplicatedModel
+from xlnet_ernie.models.weights import named_variables
+from xlnet_ernie.training.callbacks import KerasState, Stateful, callback_states
+from xlnet_ernie.training.keras_hooks import state_names
+from xlnet_ernie.training.replicas import Replicas
+from xlnet_ernie.training.schedule import Schedule
 
 log = logging.getLogger(__name__)
 ADVICE = "Start a new run with a lower learning rate."
 
 
 class Plan(NamedTuple):
-    """What a `fit` tells its checkpoints."""
+    """What a trainer tells its checkpoints."""
 
-    steps: range  # those left, if no checkpoint is found
+    schedule: Schedule
+    first_step: int  # if no checkpoint is found
     per_epoch: int
     settings: Mapping[str, Any]  # a run with others may not resume
-    parts: Mapping[str, Stateful]
-    task_at: Callable[[int], str]
+    trainer: Stateful
 
 
 class Checkpoints:
@@ -58,27 +61,34 @@ class Checkpoints:
 
     @contextmanager
     def resumed(
-        self, model: ReplicatedModel, plan: Plan, callbacks: Sequence[keras.callbacks.Callback]
+        self,
+        model: keras.Model,
+        replicas: Replicas,
+        plan: Plan,
+        callbacks: Sequence[keras.callbacks.Callback],
     ) -> Iterator["_Keeper"]:
         """Hold the folder, restore the newest checkpoint, and give the callback that must run last."""
         with ExitStack() as stack:
-            if model.is_chief:
+            if replicas.is_chief:
                 stack.enter_context(locked(self.store.folder))
                 remove_partials(self.store.folder)
-            model.replicas.wait_for_all()
-            keeper = _Keeper(self, model, plan._replace(parts={**plan.parts, **callback_states(callbacks)}))
+            replicas.wait_for_all()
+            parts = {**_variables_of(model), "trainer": plan.trainer, **callback_states(callbacks)}
+            keeper = _Keeper(self, replicas, plan, parts)
             self.resumed_from = keeper.restore()
             stack.enter_context(keeper.catching_signals())
             yield keeper
 
 
 class _Keeper(keras.callbacks.Callback):
-    def __init__(self, checkpoints: Checkpoints, model: ReplicatedModel, plan: Plan) -> None:
+    def __init__(
+        self, checkpoints: Checkpoints, replicas: Replicas, plan: Plan, parts: Mapping[str, Stateful]
+    ) -> None:
         super().__init__()
-        self.step, self._checkpoints, self._plan = plan.steps.start, checkpoints, plan
-        self._store, self._replicas = checkpoints.store, model.replicas
+        self.step, self._checkpoints, self._plan = plan.first_step, checkpoints, plan
+        self._store, self._replicas = checkpoints.store, replicas
         self._settings = json.loads(json.dumps({**plan.settings, **checkpoints.settings}))
-        self._parts = {"model": _Variables(model), "optimizer": _Variables(model.optimizer), **plan.parts}
+        self._parts = parts
         self._signal = 0
         self._ending = False
         self.had_ended = False  # the checkpoint is of a `fit` that returned, perhaps because it stopped early
@@ -93,9 +103,13 @@ class _Keeper(keras.callbacks.Callback):
             own = {key: self._settings[key] for key in self._checkpoints.settings}
             if other := differences(state["settings"], own) or differences(state["settings"], self._settings):
                 if [text for text in other if text.startswith("first batch")] == other:
-                    other[0] += " (a dataset is shuffled again each time it is read, so make it anew)"
+                    other[0] += (
+                        " (a dataset of your own is shuffled again each time it is read, so make it anew)"
+                    )
                 raise other_run(folder, other)
             self.had_ended = state["ended"]
+            if state.get("format_version") == 1:
+                state = _from_version_1(state, self._parts)
             for name, part in self._parts.items():
                 prefix = f"{name}/"
                 try:
@@ -138,13 +152,12 @@ class _Keeper(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: dict[str, Any]) -> None:
         self.step += 1
-        check_loss(float(logs["loss"]), self._plan.task_at(self.step - 1), self.step)
-        if self.step % self._plan.per_epoch and self.step < self._plan.steps.stop:
+        if self.step % self._plan.per_epoch and self.step < self._plan.schedule.steps:
             self._keep(ended=False)
 
     def on_epoch_end(self, epoch: int, logs: object = None) -> None:
         """An epoch's last step is kept only now, so that the epoch's scores are never lost."""
-        self._keep(ended=self.step == self._plan.steps.stop or self.model.stop_training)
+        self._keep(ended=self.step == self._plan.schedule.steps or self.model.stop_training)
 
     def _keep(self, ended: bool) -> None:
         # A signal to one worker stops them all at the same step.
@@ -163,7 +176,7 @@ class _Keeper(keras.callbacks.Callback):
 
     def _check_weights(self) -> None:
         if not all(np.isfinite(value).all() for value in self.model.get_weights()):
-            task = self._plan.task_at(self.step - 1)
+            task = self._plan.schedule.turn(self.step - 1).task
             raise UserError(f"weights are not finite after {task} at step {self.step:,}. {ADVICE}")
 
     def _save(self, ended: bool) -> None:
@@ -185,16 +198,41 @@ def check_loss(loss: float, task: str, step: int) -> None:
 
 
 class _Variables:
-    """A model's weights and random state, or an optimizer's state, by position."""
+    """Variables by name. One that no attribute leads to has only its place in the list."""
 
-    def __init__(self, owner: keras.Model | keras.Optimizer) -> None:
-        self._variables = owner.variables
+    def __init__(self, variables: Sequence[keras.Variable], names: Mapping[int, str]) -> None:
+        self.named = {names.get(id(variable), str(at)): variable for at, variable in enumerate(variables)}
 
     def get_state(self) -> State:
-        return {str(place): np.asarray(variable.numpy()) for place, variable in enumerate(self._variables)}
+        return {name: np.asarray(variable.numpy()) for name, variable in self.named.items()}
 
     def set_state(self, state: State) -> None:
-        if len(state) != len(self._variables):
-            raise ValueError
-        for place, variable in enumerate(self._variables):
-            variable.assign(state[str(place)])
+        if state.keys() != self.named.keys():
+            raise KeyError
+        for name, variable in self.named.items():
+            variable.assign(state[name])
+
+
+def _variables_of(model: keras.Model) -> dict[str, _Variables]:
+    """A model's weights and random state, and its optimizer's state."""
+    names = {id(variable): name for name, variable in named_variables(model, random_states=True).items()}
+    own = _Variables(model.variables, names)
+    names = {id(variable): name for name, variable in own.named.items()}
+    optimizer = _Variables(model.optimizer.variables, state_names(model.optimizer, names))
+    return {"model": own, "optimizer": optimizer}
+
+
+def _from_version_1(state: State, parts: Mapping[str, Stateful]) -> State:
+    """It numbered the variables in the order that they are made, and had other names for two parts."""
+    renamed = {}
+    for part, variables in parts.items():
+        if isinstance(variables, _Variables):
+            # A regressor's scale was the model's own, and so came first.
+            names = sorted(variables.named, key=lambda name: not name.endswith(".scale") or part != "model")
+            renamed |= {f"{part}/{place}": f"{part}/{name}" for place, name in enumerate(names)}
+    parts_now = {"course": "trainer", "KeepBestEpoch": "EpochScores"}
+    converted = {}
+    for key, value in state.items():
+        part, slash, rest = key.partition("/")
+        converted[renamed.get(key, parts_now.get(part, part) + slash + rest)] = value
+    return converted

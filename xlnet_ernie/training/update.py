@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from xlnet_ernie.layers.randomness import random_states
+from xlnet_ernie.training.keras_hooks import summed_already
 from xlnet_ernie.training.replicas import Replicas
 
 SEED_STRIDE = 1_000_003  # between one replica's dropout and the next's
@@ -26,14 +27,15 @@ class Update:
         optimizer: keras.Optimizer,
         layers: Sequence[keras.Layer],
         loss_of: Callable[..., tuple[tf.Tensor, Any]],
-        static: bool,
-        xla: bool,
+        static: bool = False,
+        xla: bool = False,
     ) -> None:
         self._replicas, self._optimizer, self._loss_of = replicas, optimizer, loss_of
         self._variables = [variable for layer in layers for variable in layer.trainable_variables]
         self._random = [state for layer in layers for state in random_states(layer)]
-        self._whole = tf.function(self._at_once, jit_compile=xla, autograph=False)
+        self._whole = tf.function(self.at_once, jit_compile=xla, autograph=False)
         self._part = replicas.function(self._gradients, static, xla)
+        self._forward = replicas.function(self._outputs, static, xla)
         self._add = replicas.function(lambda *both: tf.nest.map_structure(tf.add, *both), static=True)
         self._finish = replicas.function(self._reduce_and_apply, static=True)
 
@@ -46,14 +48,27 @@ class Update:
             gradients, output = self._part(*part)
             total = gradients if total is None else self._add(total, gradients)
             outputs.append(output)
-        with _summed_already(self._optimizer):
+        with summed_already(self._optimizer):
             self._finish(total)
         return outputs
 
-    def _at_once(self, *part: Any) -> Any:
+    def preview(self, parts: Sequence[Sequence[Any]]) -> list[Any]:
+        """The outputs that a step on `parts` is about to give, with the same dropout. Nothing changes."""
+        before = [state.numpy() for state in self._random]
+        outputs = [self._forward(*part) for part in parts]
+        for state, value in zip(self._random, before, strict=True):
+            state.assign(value)
+        return outputs
+
+    def at_once(self, *part: Any) -> Any:
+        """A step on a whole batch, on one device."""
         gradients, outputs = self._gradients(*part)
         self._apply(gradients)
         return outputs
+
+    def _outputs(self, *part: Any) -> Any:
+        with self._own_dropout():
+            return self._loss_of(*part)[1]
 
     def _gradients(self, *part: Any) -> tuple[Gradients, Any]:
         with self._own_dropout():
@@ -83,14 +98,3 @@ class Update:
         yield
         for state in self._random:
             state.assign_sub(shift)
-
-
-@contextmanager
-def _summed_already(optimizer: keras.Optimizer) -> Iterator[None]:
-    """Keras would sum over the replicas itself, but only after each had clipped its own gradients."""
-    attributes = vars(getattr(optimizer, "inner_optimizer", optimizer))
-    attributes["_all_reduce_sum_gradients"] = lambda pairs: pairs
-    try:
-        yield
-    finally:
-        del attributes["_all_reduce_sum_gradients"]

@@ -10,6 +10,7 @@ from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.layers.masks import ORDINARY
 from xlnet_ernie.models.heads import VocabularyHead
+from xlnet_ernie.models.weights import BACKBONES
 from xlnet_ernie.pretraining.tasks.rows import IGNORE, Batch, Row, Shape, fill_slots, pack, stack
 from xlnet_ernie.pretraining.tasks.spans import LEVELS, Level, choose_spans
 from xlnet_ernie.pretraining.tasks.task import Task
@@ -37,9 +38,9 @@ class PermutationLM(Task):
     bi_data: bool = False
 
     def make_head(self, config: EncoderConfig) -> keras.Layer:
-        if self.bi_data and config.backbone != "xlnet":
+        if self.bi_data and not config.relative:
             raise UserError("bi_data needs relative positions, which only the xlnet backbone has")
-        return VocabularyHead(config, transform=config.backbone == "ernie")
+        return VocabularyHead(config, transform=BACKBONES[config.backbone].lm_transform)
 
     def batch(
         self, text: Text, shape: Shape, rows: int, seed: int, step: int, only: Sequence[int] | None = None
@@ -86,8 +87,7 @@ class PermutationLM(Task):
                 chosen = choose_spans(flags, is_text, budget, self.levels, self.max_words, rng)
                 is_target[part] = chosen[reading]
                 ranks[part] = local_permutation(size, min(self.perm_size or size, size), rng)
-        # BERT-like models lean on CLS and SEP from every position, so there they stay visible to all.
-        ordered = is_target | ~row.is_text if shape.backbone == "xlnet" else is_target
+        ordered = is_target | ~row.is_text if BACKBONES[shape.backbone].permutes_special_tokens else is_target
         targets, labels = fill_slots(np.where(is_target, row.ids, IGNORE), slots)
         inputs = {**row.inputs(), "targets": targets, "ranks": np.where(ordered, ranks, ORDINARY)}
         if self.bi_data:

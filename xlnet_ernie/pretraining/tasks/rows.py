@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlnet_ernie.models.layout import fit_lengths, layout
+from xlnet_ernie.models.layout import fit_lengths
+from xlnet_ernie.models.weights import BACKBONES
 from xlnet_ernie.pretraining.tasks.text import NOWHERE, Passage
 from xlnet_ernie.text.tokenizer import SpecialIds
 
@@ -50,14 +51,14 @@ def pack(parts: Sequence[Passage], shape: Shape, special: SpecialIds) -> Row:
     flags, source = np.zeros(shape.length, np.uint8), np.full(shape.length, NOWHERE)
     segments, is_text = np.zeros(shape.length, np.int32), np.zeros(shape.length, bool)
     size = summary = 0
-    for piece in layout(shape.backbone, special, len(parts)):
-        here = slice(size, size + (1 if piece.part is None else kept[piece.part]))
-        segments[here] = piece.segment
-        if piece.part is None:
-            ids[here] = piece.token_id
-            summary = size if piece.token_id == special.cls else summary
+    for holds, segment in BACKBONES[shape.backbone].layout(len(parts)):
+        here = slice(size, size + (1 if isinstance(holds, str) else kept[holds]))
+        segments[here] = segment
+        if isinstance(holds, str):
+            ids[here] = getattr(special, holds)
+            summary = size if holds == "cls" else summary
         else:
-            part = parts[piece.part][: kept[piece.part]]
+            part = parts[holds][: kept[holds]]
             ids[here], flags[here], source[here], is_text[here] = part.ids, part.flags, part.source, True
         size = here.stop
     return Row(ids, flags, source, segments, is_text, size, summary)

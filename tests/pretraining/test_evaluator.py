@@ -5,7 +5,7 @@ import pytest
 
 from tests.pretraining.tasks.texts import SHAPES, document_at, english, same
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.pretraining.held_out import HeldOut
+from xlnet_ernie.pretraining.evaluator import HeldOut
 from xlnet_ernie.pretraining.tasks.catalog import BUILT_IN, make_task
 from xlnet_ernie.tasks import (
     IGNORE,
