@@ -88,19 +88,28 @@ def finetune(run: FineTuningRun) -> dict[str, float]:
         strategy = choose_strategy(run.tpu)
         rows = model_type.read_training(run.train, run.columns, run.limit)
         keras.utils.set_random_seed(run.seed)
-        start = load_checkpoint(run.start_from)
-        if run.new_head:
+        start, version_1 = load_checkpoint(run.start_from), _begun_by_version_1(run)
+        windows = {"max_length": run.max_length, "max_windows": run.max_windows}
+        if version_1 and (tuning := next(iter(start.fine_tuned), None)) and tuning.task == run.task:
+            windows = {name: given or getattr(tuning, name) for name, given in windows.items()}
+        if run.new_head or version_1:
             start = replace(start, fine_tuned=())
         with strategy.scope(), precision(run.precision):
-            model = model_type.for_rows(start, rows, max_length=run.max_length, max_windows=run.max_windows)
+            model = model_type.for_rows(start, rows, **windows)
         del start
         model.max_unknown = run.max_unknown
-        metrics = _train(model, _sides(model, rows, run), run)
+        metrics = _train(model, _sides(model, rows, run, version_1), run, version_1)
         model.replicas.wait_for_all()
     return metrics
 
 
-def _train(model: TaskModel, sides: _Sides, run: FineTuningRun) -> dict[str, float]:
+def _begun_by_version_1(run: FineTuningRun) -> bool:
+    """Whether such a run is there to resume. Its head has only the file's labels, and its split differs."""
+    newest = Store(run.out / UNFINISHED).newest()
+    return newest is not None and "new_head" not in newest[1]["settings"]
+
+
+def _train(model: TaskModel, sides: _Sides, run: FineTuningRun, version_1: bool) -> dict[str, float]:
     replicas, rows, validation = model.replicas, sides.training, sides.validation
     replicas.check(run.precision, run.xla)
     batches = model.training_data(rows, run.batch_size, run.seed)

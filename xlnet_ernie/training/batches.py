@@ -74,14 +74,15 @@ class RowBatches:
     def dataset(self, predicted: int | None = None) -> tf.data.Dataset:
         """For Keras. Each pass over it is the next epoch, and `fit` finds this source again as its `source`.
 
-        `predict` reads its `in_order()`: all rows unshuffled, or only the first `predicted`.
+        `unshuffled` gives all its rows in order, or only the first `predicted`.
         """
         epochs = count()
         rows = tf.data.Dataset.from_generator(lambda: self.rows(next(epochs)), output_signature=_ROWS)
         dataset = rows.apply(tf.data.experimental.assert_cardinality(len(self))).map(self._make).prefetch(2)
         dataset.source = self
-        in_order = tf.data.Dataset.range(len(self._keys) if predicted is None else predicted)
-        dataset.in_order = lambda: in_order.batch(self._size).map(self._make)
+        if self._shuffle:
+            in_order = tf.data.Dataset.range(len(self._keys) if predicted is None else predicted)
+            dataset.in_order = lambda: in_order.batch(self._size).map(self._make)
         return dataset
 
 
@@ -106,6 +107,22 @@ def source_of(dataset: tf.data.Dataset) -> BatchSource:
     if dataset.cardinality() < 1:
         raise UserError("this needs a dataset of known length")
     return getattr(dataset, "source", None) or _ReadInOrder(dataset)
+
+
+def unshuffled(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The dataset without our shuffling. One that has been changed since cannot always be made again."""
+    if hasattr(dataset, "in_order"):
+        return dataset.in_order()
+    for source in dataset._inputs():
+        if (plain := unshuffled(source)) is source:
+            continue
+        if type(dataset).__name__.lstrip("_") in _SAME_BATCHES:
+            return plain.take(dataset.cardinality())
+        raise UserError(
+            "this dataset is made from a shuffled one, so its answers would not be in the order of the rows. "
+            "Give `dataset` shuffle=False."
+        )
+    return dataset
 
 
 def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:

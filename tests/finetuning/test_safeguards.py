@@ -11,10 +11,10 @@ import xlnet_ernie as xe
 from tests import samples
 from xlnet_ernie.checkpoints.store import Store
 from xlnet_ernie.data.columns import Columns
-from xlnet_ernie.training import resuming
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.finetuning import run as finetuning
 from xlnet_ernie.finetuning.run import FineTuningRun
+from xlnet_ernie.training import resuming
 
 CLASSES = ["water", "other", "season", "岩石"]
 
