@@ -1,16 +1,37 @@
-"""Frozen, validated settings of an encoder, and the four standard sizes."""
+"""Frozen, validated settings of an encoder, the families of backbone, and the four standard sizes."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from xlnet_ernie.errors import FileError, UserError, suggest
 
-BackboneName = Literal["xlnet", "ernie"]
 Precision = Literal["float32", "mixed_bfloat16", "mixed_float16"]
 SizeName = Literal["tiny", "small", "base", "large"]
+
+
+class Family(NamedTuple):
+    """As much of a family of backbones as it takes to check settings without importing Keras.
+
+    The class in models/NAME.py declares all the rest.
+    """
+
+    class_name: str
+    relative: bool  # Its positions are distances, so it can have memory, and a row has no longest length.
+
+
+FAMILIES = {
+    "xlnet": Family("XLNet", relative=True),
+    "ernie": Family("Ernie", relative=False),
+}
+DEFAULT_FAMILY = "xlnet"
+
+if TYPE_CHECKING:
+    BackboneName = str
+else:
+    BackboneName = Literal[*FAMILIES]
 
 
 class Settings(BaseModel):
@@ -88,12 +109,12 @@ class EncoderConfig(Settings):
     initializer_range: float = Field(default=0.02, gt=0)
     task_types: int = Field(default=1, gt=0)
 
-    # ernie only
+    # With absolute positions only
     max_positions: int = Field(default=512, gt=0)
     segment_types: int = Field(default=2, gt=0)
     mask_token_id: int = Field(default=0, ge=0)
 
-    # xlnet only
+    # With relative positions only
     mem_len: int = Field(default=0, ge=0)
     clamp_len: int | None = Field(default=None, gt=0)
     causal: bool = False
@@ -103,13 +124,23 @@ class EncoderConfig(Settings):
     def _consistent(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"a width of {self.width} cannot be split among {self.heads} heads")
-        if self.backbone == "xlnet" and self.width % 2:
-            raise ValueError("xlnet needs an even width, half for sines and half for cosines")
-        if self.backbone == "ernie" and (self.mem_len or self.clamp_len or self.causal):
+        if self.relative and self.width % 2:
+            raise ValueError(f"{self.backbone} needs an even width, half for sines and half for cosines")
+        if not self.relative and (self.mem_len or self.clamp_len or self.causal):
             raise ValueError("mem_len, clamp_len and causal need the xlnet backbone")
         if self.same_length and not self.causal:
             raise ValueError("same_length needs causal attention")
         return self
+
+    @property
+    def relative(self) -> bool:
+        """Whether positions are distances between tokens, which memory and reversed text need."""
+        return FAMILIES[self.backbone].relative
+
+    @property
+    def position_limit(self) -> int | None:
+        """The most tokens that a row can hold, if there is a limit."""
+        return None if self.relative else self.max_positions
 
     @classmethod
     def of_size(cls, backbone: str, size: str, vocab_size: int, **changes: Any) -> Self:
@@ -126,6 +157,6 @@ class EncoderConfig(Settings):
             "feed_forward": 4 * preset.width,
             "dropout": preset.dropout,
             "attention_dropout": preset.dropout,
-            "mem_len": preset.memory if backbone == "xlnet" else 0,
+            "mem_len": preset.memory if backbone in FAMILIES and FAMILIES[backbone].relative else 0,
         }
         return cls.parse({**values, **changes})

@@ -9,8 +9,7 @@ from tests.corpus.samples import sentencepiece, spell, wordpiece
 from xlnet_ernie.corpus.encoding import DocumentEncoder
 from xlnet_ernie.corpus.split import CAPITALIZED, ENTITY, ENTITY_START, PHRASE, PHRASE_START, WORD_START
 from xlnet_ernie.data.documents import Document, Span
-from xlnet_ernie.text.lexicon import Lexicon
-from xlnet_ernie.text.spans import WordStatistics
+from xlnet_ernie.text.spans import Lexicon, WordStatistics
 
 
 @pytest.fixture(params=[wordpiece, sentencepiece], scope="module")

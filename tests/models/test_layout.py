@@ -2,10 +2,8 @@ import random
 
 import pytest
 
-from xlnet_ernie.models.layout import fit_lengths, layout
-from xlnet_ernie.text.tokenizer import SpecialIds
-
-SPECIAL = SpecialIds(pad=5, unk=6, cls=7, sep=8, mask=9)
+from xlnet_ernie.models.layout import fit_lengths
+from xlnet_ernie.models.weights import BACKBONES
 
 
 @pytest.mark.parametrize(
@@ -20,10 +18,10 @@ SPECIAL = SpecialIds(pad=5, unk=6, cls=7, sep=8, mask=9)
 )
 def test_layouts_and_segment_ids(backbone, parts, expected):
     def spell(piece):
-        name = {7: "CLS", 8: "SEP"}[piece.token_id] if piece.part is None else "ABC"[piece.part]
+        name = piece.holds.upper() if isinstance(piece.holds, str) else "ABC"[piece.holds]
         return f"{name}{piece.segment}"
 
-    assert " ".join(map(spell, layout(backbone, SPECIAL, parts))) == expected
+    assert " ".join(map(spell, BACKBONES[backbone].layout(parts))) == expected
 
 
 def test_fitting_equals_cutting_the_longest_a_token_at_a_time():

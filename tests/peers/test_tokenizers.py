@@ -14,7 +14,7 @@ import sentencepiece
 from huggingface_hub import snapshot_download
 
 from tests.text.tokenizer_examples import awkward_texts, small_tokenizer, xlnet_ids
-from xlnet_ernie.text.hugging_face import write_hugging_face_tokenizer
+from xlnet_ernie.checkpoints.hugging_face.tokenizer_files import write_hugging_face_tokenizer
 from xlnet_ernie.text.loading import TOKENIZER_FILES, load_tokenizer
 from xlnet_ernie.text.vocabulary import train_tokenizer
 

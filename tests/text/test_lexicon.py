@@ -1,7 +1,7 @@
 import pytest
 
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.text.lexicon import Lexicon
+from xlnet_ernie.text.spans import Lexicon
 
 
 def found(lexicon, text):

@@ -4,8 +4,8 @@ import pytest
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tests.text.tokenizer_examples import WORDPIECES, small_tokenizer, unigram_model
+from xlnet_ernie.checkpoints.hugging_face.tokenizer_files import write_hugging_face_tokenizer
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.text.hugging_face import write_hugging_face_tokenizer
 from xlnet_ernie.text.loading import load_tokenizer
 
 VOCABULARY = "\n".join(WORDPIECES) + "\n"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xlnet_ernie.text.sentences import LONGEST_SENTENCE, sentence_starts
+from xlnet_ernie.text.words import LONGEST_SENTENCE, sentence_starts
 
 
 def sentences(text):

@@ -3,9 +3,8 @@ import random
 import numpy as np
 import pytest
 
-from xlnet_ernie.text.sentences import sentence_starts
 from xlnet_ernie.text.spans import WordStatistics, find_mentions
-from xlnet_ernie.text.words import find_words
+from xlnet_ernie.text.words import find_words, sentence_starts
 
 
 def mentions(text, kind, corpus=""):

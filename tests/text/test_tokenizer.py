@@ -17,7 +17,7 @@ from tests.text.tokenizer_examples import (
     xlnet_ids,
 )
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.text.tokenizer import tokenizer_from_config
+from xlnet_ernie.text.loading import tokenizer_from_config
 from xlnet_ernie.text.wordpiece import WordPieceTokenizer
 
 

@@ -9,10 +9,8 @@ import numpy as np
 from xlnet_ernie.corpus.bulk import BulkTokenizer
 from xlnet_ernie.corpus.split import CAPITALIZED, ENTITY, ENTITY_START, PHRASE, PHRASE_START, WORD_START
 from xlnet_ernie.data.documents import Document
-from xlnet_ernie.text.lexicon import Lexicon
-from xlnet_ernie.text.sentences import sentence_starts
-from xlnet_ernie.text.spans import Mention, WordStatistics, find_mentions
-from xlnet_ernie.text.words import CAPITAL, Words, find_words
+from xlnet_ernie.text.spans import Lexicon, Mention, WordStatistics, find_mentions
+from xlnet_ernie.text.words import CAPITAL, Words, find_words, sentence_starts
 
 if TYPE_CHECKING:
     from xlnet_ernie.text.tokenizer import Tokenizer

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xlnet_ernie.data.documents import Document, Span
 from xlnet_ernie.data.repeats import normalised
-from xlnet_ernie.text.sentences import sentence_starts
+from xlnet_ernie.text.words import sentence_starts
 
 HELD_OUT_SHARE = 0.04
 MOST_HELD_OUT_CHARACTERS = 4_000_000

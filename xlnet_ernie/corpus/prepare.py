@@ -34,8 +34,7 @@ from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.files import atomic_folder, locked, remove_partials
 from xlnet_ernie.progress import Progress
 from xlnet_ernie.text.coverage import check_unknown_share
-from xlnet_ernie.text.lexicon import Lexicon
-from xlnet_ernie.text.spans import WordStatistics
+from xlnet_ernie.text.spans import Lexicon, WordStatistics
 
 if TYPE_CHECKING:
     from xlnet_ernie.text.tokenizer import Tokenizer

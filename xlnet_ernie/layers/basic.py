@@ -1,12 +1,14 @@
 """Small parts that every other layer uses. All of our layers make their weights when constructed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
 
 import keras
 from keras import ops
+
+from xlnet_ernie.errors import UserError
 
 Tensor: TypeAlias = Any  # whatever the Keras backend computes with
 
@@ -15,6 +17,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_tanh": partial(ops.gelu, approximate=True),
     "relu": ops.relu,
     "silu": ops.silu,
+    "tanh": ops.tanh,
 }
 
 serializable = keras.saving.register_keras_serializable("xlnet_ernie")
@@ -29,6 +32,28 @@ def precision(name: str | None) -> Iterator[None]:
         yield
     finally:
         keras.config.set_dtype_policy(before)
+
+
+def check_shapes(known: Mapping[str, int | None], *tensors: tuple[str, Tensor | None, str]) -> None:
+    """Refuse a tensor whose shape contradicts the `known` sizes of axes, or a tensor before it.
+
+    Each comes with its name and its axes, such as "B T|1 K", where the second may also have size 1.
+    Only sizes that are known while tracing are compared, so this adds nothing to a graph.
+    """
+    sizes = {axis: size for axis, size in known.items() if size is not None}
+    for name, tensor, spelt in tensors:
+        if tensor is None or getattr(tensor.shape, "rank", 0) is None:
+            continue
+        axes, shape = spelt.split(), list(tensor.shape)
+        fits = len(shape) == len(axes)
+        wanted = [f"{axis[0]}={sizes[axis[0]]}{axis[1:]}" if axis[0] in sizes else axis for axis in axes]
+        for axis, size in zip(axes, shape, strict=False):
+            if size is not None and not (size == 1 and axis.endswith("|1")):
+                fits &= sizes.setdefault(axis[0], size) == size
+        if not fits:
+            raise UserError(
+                f"{name} has shape {shape}, and must be [{', '.join(wanted).replace('|', ' or ')}]"
+            )
 
 
 def normal(stddev: float) -> keras.Initializer:

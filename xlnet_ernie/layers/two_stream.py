@@ -1,5 +1,6 @@
 """XLNet's two-stream attention, and the encoder block around it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -60,19 +61,32 @@ class TwoStreamAttention(keras.Layer):
 
 
 class EncoderBlock(keras.Layer):
-    """Two-stream attention, then a feed-forward layer. It is called as `TwoStreamAttention` is."""
+    """Two-stream attention, then a feed-forward layer. It is called as `TwoStreamAttention` is.
 
-    def __init__(self, config: EncoderConfig, attention_type: type[Attention], **kwargs: Any) -> None:
+        out = norm(x + contract(activation(expand(x)))), where x is the result of the attention
+
+    `dropout_after` names the parts that dropout follows, of "attention", "activation" and "feed_forward".
+    """
+
+    def __init__(
+        self,
+        config: EncoderConfig,
+        attention_type: type[Attention],
+        dropout_after: Sequence[str],
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         width, stddev, dtype = config.width, config.initializer_range, self.dtype_policy
+        rate = dict.fromkeys(dropout_after, config.dropout)
         attention = attention_type(width, config.heads, config.attention_dropout, stddev, dtype=dtype)
-        self.streams = TwoStreamAttention(attention, config.dropout, config.norm_epsilon, dtype=dtype)
+        self.streams = TwoStreamAttention(
+            attention, rate.get("attention", 0.0), config.norm_epsilon, dtype=dtype
+        )
         self.expand = Linear(width, config.feed_forward, stddev=stddev, dtype=dtype)
         self.contract = Linear(config.feed_forward, width, stddev=stddev, dtype=dtype)
         self.activation = ACTIVATIONS[config.activation]
-        inner_rate = config.dropout if config.backbone == "xlnet" else 0.0  # BERT has no dropout here
-        self.inner_dropout = Dropout(inner_rate, dtype=dtype)
-        self.dropout = Dropout(config.dropout, dtype=dtype)
+        self.inner_dropout = Dropout(rate.get("activation", 0.0), dtype=dtype)
+        self.dropout = Dropout(rate.get("feed_forward", 0.0), dtype=dtype)
         self.norm = layer_norm(width, config.norm_epsilon, dtype)
         self.built = True
 

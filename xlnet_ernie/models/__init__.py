@@ -1,1 +1,1 @@
-"""The two backbones and the heads."""
+"""A file for each family of backbone, what they share, and the heads that read them."""

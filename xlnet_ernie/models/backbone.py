@@ -1,8 +1,11 @@
-"""What the two backbones share: their inputs and outputs, the stack of blocks, and the pooler."""
+"""What every family of backbone shares: inputs and outputs, masks, the stack of blocks, and the pooler.
+
+A family is a subclass in a file of its own, named in `config.FAMILIES`. Axes are named as in `layers`.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import keras
 from keras import ops
@@ -10,12 +13,13 @@ from keras import ops
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.errors import UserError, suggest
 from xlnet_ernie.layers.attention import Attention, View
-from xlnet_ernie.layers.basic import Linear, Tensor, gather_rows, normal
+from xlnet_ernie.layers.basic import ACTIVATIONS, Linear, Tensor, check_shapes, gather_rows, normal
 from xlnet_ernie.layers.masks import causal_mask, own_position, prepend_memory
 from xlnet_ernie.layers.memory import Memory, RecurrentMemory
 from xlnet_ernie.layers.randomness import Dropout, recomputed
 from xlnet_ernie.layers.training_state import training_state, with_training_state
 from xlnet_ernie.layers.two_stream import EncoderBlock
+from xlnet_ernie.models.layout import Piece
 
 
 class Inputs(NamedTuple):
@@ -28,7 +32,7 @@ class Inputs(NamedTuple):
     visible: Tensor = None  # [B, Q, Q], as from `permutation_mask`
     targets: Tensor = None  # [B, P]: return the query stream at these positions
     positions: Tensor = None  # [B, P]: return the content stream at these positions only
-    backward: Tensor = None  # [B], true for rows of reversed text (xlnet only)
+    backward: Tensor = None  # [B], true for rows of reversed text; needs relative positions
 
 
 class Encoded(NamedTuple):
@@ -44,8 +48,18 @@ class Backbone(keras.Model):
     Set `recompute` before training to keep only each block's input for the gradients.
     """
 
-    kind: ClassVar[str]
-    attention_type: ClassVar[type[Attention]]
+    # A family declares these, `layout` and `_embed`, and may add `_relations`, `_finish`
+    # and `start_untrained`.
+    kind: str  # its name in settings and on the command line
+    attention_type: type[Attention]
+    dropout_after: tuple[str, ...]  # which parts of a block: see `EncoderBlock`
+    pooler_activation: str
+    has_segments: bool  # If not, `segment_ids` change nothing.
+    question_first: bool  # whether a question comes before its context
+    language_model: str  # the pre-training task that its published models learnt
+    lm_transform: bool  # whether that task's head starts with a dense layer and a norm
+    permutes_special_tokens: bool  # whether CLS and SEP have ranks in a permutation, or are seen by all
+
     recompute = False
     # While an export is traced, this runs in place of the blocks, on the content, its view and `positions`.
     stand_in: Callable[[Tensor, View, Tensor | None], Tensor] | None = None
@@ -60,7 +74,10 @@ class Backbone(keras.Model):
         self.task_embeddings = self.add_weight(
             name="task_embeddings", shape=(config.task_types, width), initializer="zeros", autocast=False
         )
-        self.blocks = [EncoderBlock(config, self.attention_type, dtype=dtype) for _ in range(config.layers)]
+        self.blocks = [
+            EncoderBlock(config, self.attention_type, self.dropout_after, dtype=dtype)
+            for _ in range(config.layers)
+        ]
         self.pooler = Linear(width, width, stddev=config.initializer_range, dtype=dtype)
         self.dropout = Dropout(config.dropout, dtype=dtype)
         self.recurrence = RecurrentMemory(config.mem_len, dtype=dtype) if config.mem_len else None
@@ -74,54 +91,71 @@ class Backbone(keras.Model):
         mem_len: int | None = None,
         training: bool = False,
     ) -> Encoded:
-        given, reuse_len = _checked(inputs), reuse_len or None
-        if memory is not None:
-            if self.kind != "xlnet":
-                raise UserError("memory needs relative positions, which only the xlnet backbone has")
-            memory = Memory(*memory)  # a functional model loaded from a file passes a plain list
-        content, query = self._embed(given, training)
-        view, last_view = self._views(given, memory, training)
+        # A functional model loaded from a file passes a plain list.
+        memory = None if memory is None else Memory(*memory)
+        given, reuse_len = self._checked(inputs, memory), reuse_len or None
+        content_BQD, query_BPD = self._embed(given, training)
+        view, selected_view = self._views(given, memory, training)
         if self.stand_in is not None:
-            return Encoded(self.stand_in(content, view, given.positions), None)
-        length = ops.shape(content)[1]
-        layer_inputs = []
+            return Encoded(self.stand_in(content_BQD, view, given.positions), None)
+
+        length, layer_inputs = ops.shape(content_BQD)[1], []
         for index, block in enumerate(self.blocks):
-            layer_inputs.append(content[:, :reuse_len])
+            layer_inputs.append(content_BQD[:, :reuse_len])
             # Nothing reads the last layer's other rows, so it computes only those asked for.
-            query_only = last_view is not None and block is self.blocks[-1]
+            query_only = selected_view is not None and block is self.blocks[-1]
             if query_only and given.positions is not None:
-                query = gather_rows(content, given.positions)
+                query_BPD = gather_rows(content_BQD, given.positions)
             run = partial(
                 _run_block,
                 block,
-                last_view if query_only else view,
+                selected_view if query_only else view,
                 memory=None if memory is None else memory.states[:, index],
                 query_only=query_only,
                 training=training,
             )
-            streams = [content] if query is None else [content, query]
-            states = recomputed(block, run, *streams) if self.recompute and training else run(*streams)
-            content, query = (states, None) if query is None else (states[:, :length], states[:, length:])
-        hidden = self._finish(states, training)
+            streams = [content_BQD] if query_BPD is None else [content_BQD, query_BPD]
+            states_BTD = recomputed(block, run, *streams) if self.recompute and training else run(*streams)
+            if query_BPD is None:
+                content_BQD = states_BTD
+            else:
+                content_BQD, query_BPD = states_BTD[:, :length], states_BTD[:, length:]
+        hidden = self._finish(states_BTD, training)
+
         recurrence = RecurrentMemory(mem_len, dtype=self.dtype_policy) if mem_len else self.recurrence
         if recurrence is None:
             return Encoded(hidden, None)
-        kept = ops.stack(layer_inputs, axis=1)
-        return Encoded(hidden, recurrence(kept, given.padding_mask[:, :reuse_len], memory))
+        reused_BLQD = ops.stack(layer_inputs, axis=1)
+        return Encoded(hidden, recurrence(reused_BLQD, given.padding_mask[:, :reuse_len], memory))
+
+    @staticmethod
+    def layout(parts: int) -> list[Piece]:
+        """The order of a row that holds `parts` texts. CLS is first or last."""
+        raise NotImplementedError
+
+    @classmethod
+    def ends_with_cls(cls) -> bool:
+        return cls.layout(1)[-1].holds == "cls"
+
+    def summary_positions(self, padding_mask: Tensor) -> Tensor:
+        """[B, 1]: where each row's CLS token is, whichever side is padded."""
+        real_BQ = ops.cast(padding_mask, "int32")
+        if self.ends_with_cls():
+            return ops.max(real_BQ * ops.arange(ops.shape(real_BQ)[1], dtype="int32"), axis=1, keepdims=True)
+        return ops.argmax(real_BQ, axis=1)[:, None]
+
+    def pool(self, summary: Tensor) -> Tensor:
+        """[..., D] through the dense layer that all sentence-level heads share."""
+        return ACTIVATIONS[self.pooler_activation](self.pooler(summary))
+
+    def start_untrained(self) -> None:
+        """Adjust the random weights of a model that will be trained from scratch."""
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Encoded:
         return _tensors_only(super().compute_output_spec(*args, **kwargs))
 
     def predict_step(self, data: Any) -> Encoded:
         return _tensors_only(super().predict_step(data))
-
-    def summary_positions(self, padding_mask: Tensor) -> Tensor:
-        """[B, 1]: where each row's CLS token is, whichever side is padded."""
-        raise NotImplementedError
-
-    def pool(self, summary: Tensor) -> Tensor:
-        """The dense layer and tanh that all sentence-level heads share."""
-        return ops.tanh(self.pooler(summary))
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -146,6 +180,7 @@ class Backbone(keras.Model):
         return view
 
     def _finish(self, hidden: Tensor, training: bool) -> Tensor:
+        """Whatever follows the last block."""
         return hidden
 
     def _table(self, name: str, rows: int) -> keras.Variable:
@@ -154,28 +189,62 @@ class Backbone(keras.Model):
         return self.add_weight(name=name, shape=shape, initializer=initializer, autocast=False)
 
     def _task_rows(self, given: Inputs) -> Tensor:
+        """[B, 1, D], or [1, 1, D] for task 0 in every row."""
         if given.task_ids is None:
             return self.task_embeddings[:1][None]
         return ops.take(self.task_embeddings, given.task_ids, axis=0)[:, None]
 
     def _views(self, given: Inputs, memory: Memory | None, training: bool) -> tuple[View, View | None]:
-        """The view of every row, and the view of the selected rows alone if there are any."""
-        mask = given.padding_mask[:, None, :]
+        """The view of every row, and the view of the selected rows alone if there are any.
+
+        The streams have one mask but for its diagonal: content sees its own token, and a query never does.
+        """
+        mask_BQK = given.padding_mask[:, None, :]  # one row serves all Q until something tells them apart
         if given.visible is not None:
-            mask = mask & given.visible
+            mask_BQK = mask_BQK & given.visible
         if memory is not None:
-            mask = prepend_memory(memory.mask, mask)
-        length, keys = ops.shape(given.token_ids)[1], ops.shape(mask)[2]
+            mask_BQK = prepend_memory(memory.mask, mask_BQK)
+        length, keys = ops.shape(given.token_ids)[1], ops.shape(mask_BQK)[2]
         if self.config.causal:
-            mask = mask & causal_mask(length, keys, self.config.same_length)
-        itself = own_position(length, keys)
+            mask_BQK = mask_BQK & causal_mask(length, keys, self.config.same_length)
+        itself_QK = own_position(length, keys)
         per_row = given.visible is not None or given.targets is not None or self.config.causal
-        content = self._relations(given, View(mask | itself if per_row else mask), training)
+        content = self._relations(given, View(mask_BQK | itself_QK if per_row else mask_BQK), training)
 
         if given.targets is None:
             return content, None if given.positions is None else content.of_rows(given.positions)
-        query = content._replace(mask=mask & ~itself).of_rows(given.targets)
+        query = content._replace(mask=mask_BQK & ~itself_QK).of_rows(given.targets)
         return _stacked(content, query), query
+
+    def _checked(self, inputs: Mapping[str, Tensor], memory: Memory | None) -> Inputs:
+        if not isinstance(inputs, Mapping) or "token_ids" not in inputs:
+            raise UserError("a backbone takes a dictionary with at least 'token_ids'")
+        for key in inputs:
+            if key not in Inputs._fields:
+                raise UserError(f"unknown input {key!r}. {suggest(key, Inputs._fields)}")
+        if "targets" in inputs and "positions" in inputs:
+            raise UserError("give either 'targets' (the query stream) or 'positions' (the content stream)")
+        if not self.config.relative and (memory is not None or "backward" in inputs):
+            asked = "reversed text" if memory is None else "memory"
+            raise UserError(f"{asked} needs relative positions, which only the xlnet backbone has")
+        flags = ("padding_mask", "visible", "backward")
+        given = Inputs(**{key: ops.cast(x, "bool" if key in flags else "int32") for key, x in inputs.items()})
+        check_shapes(
+            {"L": self.config.layers, "D": self.config.width},
+            ("token_ids", given.token_ids, "B Q"),
+            ("padding_mask", given.padding_mask, "B Q"),
+            ("segment_ids", given.segment_ids, "B Q"),
+            ("task_ids", given.task_ids, "B|1"),
+            ("visible", given.visible, "B|1 Q|1 Q"),
+            ("targets", given.targets, "B P"),
+            ("positions", given.positions, "B P"),
+            ("backward", given.backward, "B|1"),
+            ("memory.states", memory and memory.states, "B L M D"),
+            ("memory.mask", memory and memory.mask, "B M"),
+        )
+        if given.padding_mask is None:
+            return given._replace(padding_mask=ops.ones_like(given.token_ids, "bool"))
+        return given
 
 
 def _run_block(
@@ -194,18 +263,3 @@ def _stacked(content: View, query: View) -> View:
     if query.other_segment is None:
         return view
     return view._replace(other_segment=ops.concatenate([content.other_segment, query.other_segment], axis=1))
-
-
-def _checked(inputs: Mapping[str, Tensor]) -> Inputs:
-    if not isinstance(inputs, Mapping) or "token_ids" not in inputs:
-        raise UserError("a backbone takes a dictionary with at least 'token_ids'")
-    for key in inputs:
-        if key not in Inputs._fields:
-            raise UserError(f"unknown input {key!r}. {suggest(key, Inputs._fields)}")
-    if "targets" in inputs and "positions" in inputs:
-        raise UserError("give either 'targets' (the query stream) or 'positions' (the content stream)")
-    flags = ("padding_mask", "visible", "backward")
-    given = Inputs(**{key: ops.cast(x, "bool" if key in flags else "int32") for key, x in inputs.items()})
-    if given.padding_mask is None:
-        return given._replace(padding_mask=ops.ones_like(given.token_ids, "bool"))
-    return given

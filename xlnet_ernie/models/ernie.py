@@ -1,4 +1,11 @@
-"""The ERNIE 2.0 backbone: BERT with a task embedding, and here also a query stream."""
+"""ERNIE 2.0 (Sun et al., 2019): BERT with a task embedding. With that table at zero, it is BERT.
+
+    content stream   h[i] = norm(word[x[i]] + position[i] + segment[s[i]] + task)
+    query stream     g[i] = norm(word[MASK] + position[i] + segment[s[i]] + task)
+
+The query stream is our addition, so that the permutation language model runs here too. It starts from
+what BERT sees at a masked position, which a pretrained model already knows how to fill.
+"""
 
 from typing import Any
 
@@ -6,53 +13,56 @@ from keras import ops
 
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.layers.attention import Attention, View
+from xlnet_ernie.layers.attention import Attention
 from xlnet_ernie.layers.basic import Tensor, gather_rows, layer_norm, serializable
 from xlnet_ernie.models.backbone import Backbone, Inputs
+from xlnet_ernie.models.layout import Piece, separated
 
 
 @serializable
 class Ernie(Backbone):
-    """Sums word, position, segment and task embeddings. Its layout is `CLS A SEP B SEP`."""
+    """Sums word, position, segment and task embeddings, and attends to content alone."""
 
     kind = "ernie"
     attention_type = Attention
+    dropout_after: tuple[str, ...] = ("attention", "feed_forward")
+    pooler_activation = "tanh"
+    has_segments = True
+    question_first = True
+    language_model = "knowledge_masking"
+    lm_transform = True
+    permutes_special_tokens = False  # BERT leans on CLS and SEP from every position
 
     def __init__(self, config: EncoderConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
         self.position_embeddings = self._table("position_embeddings", config.max_positions)
-        self.segment_embeddings = self._table("segment_embeddings", config.segment_types)
+        if self.has_segments:
+            self.segment_embeddings = self._table("segment_embeddings", config.segment_types)
         self.norm = layer_norm(config.width, config.norm_epsilon, self.dtype_policy)
 
-    def summary_positions(self, padding_mask: Tensor) -> Tensor:
-        return ops.argmax(ops.cast(padding_mask, "int32"), axis=1)[:, None]
+    @staticmethod
+    def layout(parts: int) -> list[Piece]:
+        """`CLS A SEP B SEP`."""
+        return [Piece("cls", segment=0), *separated(parts)]
 
     def _embed(self, given: Inputs, training: bool) -> tuple[Tensor, Tensor | None]:
-        length = given.token_ids.shape[1]
-        if length is not None and length > self.config.max_positions:
-            raise UserError(
-                f"{length} tokens are more than this model's {self.config.max_positions} positions"
-            )
+        length, limit = given.token_ids.shape[1], self.config.max_positions
+        if length is not None and length > limit:
+            raise UserError(f"{length} tokens are more than this model's {limit} positions")
         # Positions count real tokens, so that padding on the left changes nothing.
-        positions = ops.maximum(ops.cumsum(ops.cast(given.padding_mask, "int32"), axis=1) - 1, 0)
-        segments = ops.zeros_like(positions) if given.segment_ids is None else given.segment_ids
-        place = (
-            ops.take(self.position_embeddings, positions, axis=0)
-            + ops.take(self.segment_embeddings, segments, axis=0)
-            + self._task_rows(given)
-        )
+        positions_BQ = ops.maximum(ops.cumsum(ops.cast(given.padding_mask, "int32"), axis=1) - 1, 0)
+        place_BQD = ops.take(self.position_embeddings, positions_BQ, axis=0)
+        if self.has_segments:
+            segments_BQ = ops.zeros_like(positions_BQ) if given.segment_ids is None else given.segment_ids
+            place_BQD += ops.take(self.segment_embeddings, segments_BQ, axis=0)
+        place_BQD += self._task_rows(given)
 
-        def start(token_ids: Tensor, place: Tensor) -> Tensor:
-            words = ops.take(self.word_embeddings, token_ids, axis=0)
-            return self.dropout(self.norm(words + place), training=training)
+        def start(token_ids_BT: Tensor, place_BTD: Tensor) -> Tensor:
+            words_BTD = ops.take(self.word_embeddings, token_ids_BT, axis=0)
+            return self.dropout(self.norm(words_BTD + place_BTD), training=training)
 
-        content = start(given.token_ids, place)
+        content_BQD = start(given.token_ids, place_BQD)
         if given.targets is None:
-            return content, None
-        masks = ops.full_like(given.targets, self.config.mask_token_id)
-        return content, start(masks, gather_rows(place, given.targets))
-
-    def _relations(self, given: Inputs, view: View, training: bool) -> View:
-        if given.backward is not None:
-            raise UserError("reversed text needs relative positions, which only the xlnet backbone has")
-        return view
+            return content_BQD, None
+        masks_BP = ops.full_like(given.targets, self.config.mask_token_id)
+        return content_BQD, start(masks_BP, gather_rows(place_BQD, given.targets))

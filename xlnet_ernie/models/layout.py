@@ -1,25 +1,19 @@
-"""Where each backbone wants its special tokens."""
+"""How texts and special tokens make up a row. Each family's `layout` gives its own order."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
-
-from xlnet_ernie.text.tokenizer import SpecialIds
+from typing import Literal, NamedTuple
 
 
 class Piece(NamedTuple):
-    """One stretch of a row: the text numbered `part`, or else the special token `token_id`."""
+    """One stretch of a row."""
 
+    holds: int | Literal["cls", "sep"]  # the number of a text, or the name of a special token
     segment: int
-    part: int | None = None
-    token_id: int = 0
 
 
-def layout(backbone: str, special: SpecialIds, parts: int) -> list[Piece]:
-    """`A SEP B SEP CLS` for xlnet, where CLS is a segment of its own, and `CLS A SEP B SEP` for ernie."""
-    body = [piece for part in range(parts) for piece in (Piece(part, part), Piece(part, None, special.sep))]
-    if backbone == "xlnet":
-        return [*body, Piece(max(parts, 2), None, special.cls)]
-    return [Piece(0, None, special.cls), *body]
+def separated(parts: int) -> list[Piece]:
+    """`A SEP B SEP ...`, with a segment for each text and its separator."""
+    return [piece for part in range(parts) for piece in (Piece(part, part), Piece("sep", part))]
 
 
 def fit_lengths(lengths: Sequence[int], room: int) -> list[int]:

@@ -4,18 +4,20 @@ Model folders store these names, so renaming such an attribute changes the forma
 """
 
 from collections.abc import Mapping
+from importlib import import_module
 
 import keras
 import numpy as np
 
-from xlnet_ernie.config import EncoderConfig
+from xlnet_ernie.config import FAMILIES, EncoderConfig
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.models.backbone import Backbone
-from xlnet_ernie.models.ernie import Ernie
-from xlnet_ernie.models.xlnet import XLNet
 
 Weights = dict[str, np.ndarray]
-BACKBONES: dict[str, type[Backbone]] = {"xlnet": XLNet, "ernie": Ernie}
+BACKBONES: dict[str, type[Backbone]] = {
+    name: getattr(import_module(f"xlnet_ernie.models.{name}"), family.class_name)
+    for name, family in FAMILIES.items()
+}
 
 
 def named_variables(layer: keras.Layer, random_states: bool = False) -> dict[str, keras.Variable]:
@@ -32,14 +34,16 @@ def named_variables(layer: keras.Layer, random_states: bool = False) -> dict[str
         elif isinstance(value, keras.Layer | keras.random.SeedGenerator):
             # Keras lists everything again under private names. Those come last, for layers such as
             # Dense that keep a weight nowhere else.
-            attributes = vars(value).items()
-            for key, item in sorted(
-                attributes, key=lambda pair: (pair[0][0] == "_", isinstance(pair[1], list))
-            ):
+            for key, item in sorted(vars(value).items(), key=_public_first):
                 visit(f"{name}.{key.lstrip('_')}".lstrip("."), item)
 
     visit("", layer)
     return dict(found.values())
+
+
+def _public_first(attribute: tuple[str, object]) -> tuple[bool, bool]:
+    name, value = attribute
+    return name.startswith("_"), isinstance(value, list) or name.startswith("_self_")  # TensorFlow's records
 
 
 def get_weights(layer: keras.Layer) -> Weights:
@@ -67,9 +71,8 @@ def build_backbone(config: EncoderConfig, weights: Mapping[str, np.ndarray] | No
     """
     backbone = BACKBONES[config.backbone](config)
     weights = dict(weights or {})
-    if not weights and config.backbone == "xlnet":
-        for block in backbone.blocks[: max(config.layers // 2, 1)]:  # the rest are free to read the whole row
-            block.streams.attention.start_nearby()
+    if not weights:
+        backbone.start_untrained()
     for name, rows, model_row in (
         ("task_embeddings", config.task_types, 0),
         ("segment_embeddings", config.segment_types, -1),

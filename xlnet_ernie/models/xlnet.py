@@ -1,7 +1,13 @@
-"""The XLNet backbone.
+"""XLNet (Yang et al., 2019): Transformer-XL's relative attention and memory, read through two streams.
 
-It departs from the original in three ways: a task embedding (zero at first) is added to both streams,
-memory has a validity mask, and a query that may attend to nothing reads zeros.
+    content stream   h[i] = word[x[i]] + task
+    query stream     g[i] = w + task, for one learnt vector w
+
+Neither holds a position or a segment. Those enter each layer's scores instead, as the distance between two
+tokens and whether they share a segment: see layers/relative_attention.py.
+
+This departs from the original in three ways: the task embedding, which is zero at first; a memory that
+knows which of its slots are empty; and a query that reads zeros when it may attend to nothing.
 """
 
 from typing import Any
@@ -13,40 +19,55 @@ from xlnet_ernie.layers.attention import View
 from xlnet_ernie.layers.basic import Tensor, serializable
 from xlnet_ernie.layers.relative_attention import RelativeAttention, distance_table
 from xlnet_ernie.models.backbone import Backbone, Inputs
+from xlnet_ernie.models.layout import Piece, separated
 
 
 @serializable
 class XLNet(Backbone):
-    """Relative positions and segments, and recurrent memory. Its layout is `A SEP B SEP CLS`."""
+    """Relative positions and segments, and recurrent memory."""
 
     kind = "xlnet"
     attention_type = RelativeAttention
+    dropout_after = ("attention", "activation", "feed_forward")
+    pooler_activation = "tanh"
+    has_segments = True
+    question_first = False
+    language_model = "permutation_lm"
+    lm_transform = False
+    permutes_special_tokens = True
 
     def __init__(self, config: EncoderConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
         self.query_embeddings = self._table("query_embeddings", 1)
 
-    def summary_positions(self, padding_mask: Tensor) -> Tensor:
-        positions = ops.arange(ops.shape(padding_mask)[1], dtype="int32")
-        return ops.max(positions * ops.cast(padding_mask, "int32"), axis=1, keepdims=True)
+    @staticmethod
+    def layout(parts: int) -> list[Piece]:
+        """`A SEP B SEP CLS`, where CLS is a segment of its own."""
+        return [*separated(parts), Piece("cls", segment=max(parts, 2))]
+
+    def start_untrained(self) -> None:
+        # The upper half stays free to read the whole row.
+        for block in self.blocks[: max(self.config.layers // 2, 1)]:
+            block.streams.attention.start_nearby()
 
     def _embed(self, given: Inputs, training: bool) -> tuple[Tensor, Tensor | None]:
-        task = self._task_rows(given)
-        words = ops.take(self.word_embeddings, given.token_ids, axis=0)
-        content = self.dropout(words + task, training=training)
+        task_B1D = self._task_rows(given)
+        words_BQD = ops.take(self.word_embeddings, given.token_ids, axis=0)
+        content_BQD = self.dropout(words_BQD + task_B1D, training=training)
         if given.targets is None:
-            return content, None
-        slots = ops.take(self.query_embeddings, ops.zeros_like(given.targets), axis=0)
-        return content, self.dropout(slots + task, training=training)
+            return content_BQD, None
+        slots_BPD = ops.take(self.query_embeddings, ops.zeros_like(given.targets), axis=0)
+        return content_BQD, self.dropout(slots_BPD + task_B1D, training=training)
 
     def _relations(self, given: Inputs, view: View, training: bool) -> View:
         length, keys = ops.shape(given.token_ids)[1], ops.shape(view.mask)[2]
-        table = distance_table(length, keys, self.config.width, self.config.clamp_len)
-        view = view._replace(distances=self.dropout(table, training=training), backward=given.backward)
+        distances_RD = distance_table(length, keys, self.config.width, self.config.clamp_len)
+        view = view._replace(distances=self.dropout(distances_RD, training=training), backward=given.backward)
         if given.segment_ids is None:
             return view
-        key_segments = ops.pad(given.segment_ids, [[0, 0], [keys - length, 0]])  # memory is segment 0
-        return view._replace(other_segment=given.segment_ids[:, :, None] != key_segments[:, None, :])
+        segments_BQ = given.segment_ids
+        segments_BK = ops.pad(segments_BQ, [[0, 0], [keys - length, 0]])  # memory is segment 0
+        return view._replace(other_segment=segments_BQ[:, :, None] != segments_BK[:, None, :])
 
     def _finish(self, hidden: Tensor, training: bool) -> Tensor:
         return self.dropout(hidden, training=training)

@@ -21,12 +21,12 @@ from xlnet_ernie.layers.basic import Tensor, serializable
 from xlnet_ernie.layers.training_state import training_state, with_training_state
 from xlnet_ernie.models.backbone import Backbone
 from xlnet_ernie.models.weights import build_backbone, get_weights
-from xlnet_ernie.runtime.documents import DocumentReader
 from xlnet_ernie.runtime.features import Features, by_length, lay_out
 from xlnet_ernie.runtime.signature import Signature, plain, rows_agree
-from xlnet_ernie.runtime.windows import summarize
+from xlnet_ernie.runtime.windows import DocumentReader, summarize
 from xlnet_ernie.text.excerpts import first_tokens
-from xlnet_ernie.text.tokenizer import Tokenizer, tokenizer_from_config
+from xlnet_ernie.text.loading import tokenizer_from_config
+from xlnet_ernie.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -167,7 +167,7 @@ class TextEncoder(keras.Model):
 
 
 def checked_length(config: EncoderConfig, max_length: int | None) -> int:
-    limit = config.max_positions if config.backbone == "ernie" else None
+    limit = config.position_limit
     if max_length is None:
         return min(DEFAULT_MAX_LENGTH, limit or DEFAULT_MAX_LENGTH)
     if max_length < MIN_LENGTH:

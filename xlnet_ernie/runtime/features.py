@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from xlnet_ernie.models.layout import layout
+from xlnet_ernie.models.weights import BACKBONES
 from xlnet_ernie.text.characters import owners_of
 from xlnet_ernie.text.tokenizer import SpecialIds
 
@@ -57,12 +57,13 @@ def lay_out(
     window = tf.range(window_splits[-1]) - tf.gather(window_splits, row)
 
     # Every window is a few spans of one long list: the texts' tokens, then the special ones.
-    order = layout(backbone, special, len(parts))
-    tokens = [*(part.values for part in parts), tf.constant([piece.token_id for piece in order])]
+    order = BACKBONES[backbone].layout(len(parts))
+    special_ids = [getattr(special, piece.holds) if isinstance(piece.holds, str) else 0 for piece in order]
+    tokens = [*(part.values for part in parts), tf.constant(special_ids)]
     offsets = tf.cumsum(tf.stack([tf.size(some, tf.int64) for some in tokens]), exclusive=True)
     spans, segments = [], []
     for place, piece in enumerate(order):
-        if (part := piece.part) is None:
+        if isinstance(part := piece.holds, str):
             own = [(tf.fill(tf.shape(row), offsets[-1] + place), tf.ones_like(row))]
         else:
             start, read, count = (tf.gather(x[part], row) for x in (starts, reads, pieces))

@@ -1,12 +1,15 @@
-"""One vector for each row, however many windows it has."""
+"""Reading more than one window of text: a vector for each row, or every token of a document."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import numpy as np
 import tensorflow as tf
 
-from xlnet_ernie.layers.memory import Memory
+from xlnet_ernie.errors import UserError
+from xlnet_ernie.layers.memory import Memory, RecurrentMemory
 from xlnet_ernie.models.backbone import Backbone
+from xlnet_ernie.text.tokenizer import SpecialIds
 
 Pooling = Literal["mean", "cls"]  # a window's summary: the mean over its tokens, or its CLS token
 
@@ -16,7 +19,8 @@ def summarize(
 ) -> tf.Tensor:
     """[B, D] float32: the mean of the summaries of each row's windows, which `window_ids` tells apart.
 
-    On xlnet a window also sees the `mem_len` tokens before it. A row that has ended costs nothing more.
+    With relative positions, a window also sees the `mem_len` tokens before it. A row that has ended costs
+    nothing more.
     """
     if "window_ids" not in inputs:
         return _read(backbone, inputs, pooling, training)[0]
@@ -38,7 +42,7 @@ def summarize(
     size, config = tf.size(counts), backbone.config
     state = [tf.constant(0), tf.range(size), tf.zeros([size, config.width])]
     shapes = [[], [None], [None, config.width]]
-    if backbone.kind == "xlnet":
+    if config.relative:
         state += [tf.zeros([size, config.layers, 0, config.width], backbone.compute_dtype)]
         state += [tf.zeros([size, 0], tf.bool)]
         shapes += [[None, config.layers, None, config.width], [None, None]]
@@ -72,3 +76,38 @@ def _in_use(memory: Memory | None, rows: tf.Tensor) -> list[tf.Tensor]:
         return []
     empty = tf.reduce_min(tf.reduce_sum(tf.cast(~memory.mask, tf.int32), axis=1))
     return [tf.gather(memory.states, rows)[:, :, empty:], tf.gather(memory.mask, rows)[:, empty:]]
+
+
+class DocumentReader:
+    """Every segment costs the same, so time is linear in the length, and only the output grows with it."""
+
+    def __init__(self, backbone: Backbone, special: SpecialIds) -> None:
+        self._backbone, self._special = backbone, special
+        self._step = tf.function(self._read_segment, autograph=False, reduce_retracing=True)
+
+    def read(self, token_ids: np.ndarray, segment_length: int, mem_len: int) -> np.ndarray:
+        config = self._backbone.config
+        if not config.relative:
+            raise UserError("reading a whole document needs recurrent memory, which only xlnet has")
+        ending = self._backbone.layout(parts=1)[1:]
+        ids = np.append(token_ids, [getattr(self._special, str(piece.holds)) for piece in ending]).astype(
+            np.int32
+        )
+        segments = np.zeros_like(ids)
+        segments[-len(ending) :] = [piece.segment for piece in ending]
+
+        hidden = np.empty((len(ids), config.width), np.float32)
+        memory = RecurrentMemory(mem_len, dtype=self._backbone.dtype_policy).empty(
+            1, config.layers, config.width
+        )
+        for start in range(0, len(ids), segment_length):
+            here = slice(start, start + segment_length)
+            hidden[here], memory = self._step(
+                tf.constant(ids[None, here]), tf.constant(segments[None, here]), memory
+            )
+        return hidden
+
+    def _read_segment(self, ids: tf.Tensor, segments: tf.Tensor, memory: Memory) -> tuple[tf.Tensor, Memory]:
+        inputs = {"token_ids": ids, "segment_ids": segments}
+        hidden, following = self._backbone(inputs, memory=memory, mem_len=memory.mask.shape[1])
+        return tf.cast(hidden[0], tf.float32), following

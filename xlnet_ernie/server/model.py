@@ -12,9 +12,8 @@ from grpc import StatusCode
 
 from xlnet_ernie.client.protocol import DEFAULT_SIGNATURE
 from xlnet_ernie.client.tensors import Signature, TensorSpec, read_signatures
-from xlnet_ernie.runtime.graph_model import GraphModel
+from xlnet_ernie.runtime.graph_model import GraphModel, Stopper
 from xlnet_ernie.runtime.litert.stored import read_faster_form
-from xlnet_ernie.runtime.stopping import Stopper
 from xlnet_ernie.server.batching import Arrays as Arrays
 from xlnet_ernie.server.options import Options
 from xlnet_ernie.server.status import Refusal, invalid

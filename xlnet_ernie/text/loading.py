@@ -1,7 +1,7 @@
-"""Reading a tokenizer from one of our folders, or from one in Hugging Face layout."""
+"""Reading a tokenizer from one of our folders, from one in Hugging Face layout, or from its config."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,16 @@ def load_tokenizer(folder: Path) -> Tokenizer:
             f"{_ADDED_FILE}, {CONFIG_FILE} and {PIPELINE_FILE}, in a copy of the folder.",
         )
     return tokenizer
+
+
+def tokenizer_from_config(config: Mapping[str, Any]) -> Tokenizer:
+    """The inverse of `Tokenizer.get_config`."""
+    settings = dict(config)
+    kind = settings.pop("kind", None)
+    for tokenizer_class in (SentencePieceTokenizer, WordPieceTokenizer):
+        if kind == tokenizer_class.kind:
+            return tokenizer_class.from_config(settings)
+    raise UserError(f"Unknown kind of tokenizer: {kind!r}.")
 
 
 class _Settings:

@@ -166,8 +166,13 @@ class Tokenizer(tf.Module, ABC):
             "special_tokens": self.special_tokens,
         }
 
+    @classmethod
+    @abstractmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Tokenizer":
+        """The inverse of `get_config`, less its "kind"."""
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return tokenizer_from_config, (self.get_config(),)
+        return self.from_config, ({key: value for key, value in self.get_config().items() if key != "kind"},)
 
     def _tokenize(self, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
         normalized = self._normalize(texts)
@@ -183,19 +188,6 @@ class Tokenizer(tf.Module, ABC):
 
     @abstractmethod
     def _save_vocabulary(self, folder: Path) -> None: ...
-
-
-def tokenizer_from_config(config: Mapping[str, Any]) -> Tokenizer:
-    """The inverse of `Tokenizer.get_config`."""
-    from xlnet_ernie.text.unigram import SentencePieceTokenizer
-    from xlnet_ernie.text.wordpiece import WordPieceTokenizer
-
-    settings = dict(config)
-    kind = settings.pop("kind", None)
-    for tokenizer_class in (SentencePieceTokenizer, WordPieceTokenizer):
-        if kind == tokenizer_class.kind:
-            return tokenizer_class.from_config(settings)
-    raise UserError(f"Unknown kind of tokenizer: {kind!r}.")
 
 
 def to_utf8(text: str) -> bytes:

@@ -1,15 +1,17 @@
-"""The words of a text, as arrays.
+"""The words and sentences of a text in English, Chinese or a mixture of the two.
 
 A word is a run of letters and digits, one punctuation mark, or what the segmenter finds in a run of
 Chinese characters. Work is done on whole arrays, which is fast and leaves other threads free to run.
 """
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import sentencex
 
 SPACE, PUNCTUATION, HAN, DIGIT, LETTER, CAPITAL = range(6)
 _HAN_RANGES = ((0x3005, 0x3008), (0x3400, 0x4DC0), (0x4E00, 0xA000), (0xF900, 0xFB00), (0x20000, 0x323B0))
@@ -17,6 +19,9 @@ _KINDS = {"Lu": CAPITAL, "Lt": CAPITAL, "Nd": DIGIT, "Cc": SPACE}
 _KINDS |= dict.fromkeys(("Ll", "Lm", "Lo", "Mn", "Mc", "Me"), LETTER)
 _KINDS |= dict.fromkeys(("Zs", "Zl", "Zp"), SPACE)
 _PLACE_WEIGHTS = np.cumprod(np.full(64, 0x9E3779B97F4A7C15, np.uint64))
+LONGEST_SENTENCE = 1_000  # characters; lists and text without punctuation are cut at this length
+_AFTER_A_STOP = re.compile(r"[.!?] +[a-z]")
+_LAST_PAUSE = re.compile(r".*[\s,;，；、]", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -123,3 +128,20 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
     shifts[ord("’")] = ord("'") - ord("’")
     shifts[ord("ς")] = ord("σ") - ord("ς")
     return kinds, shifts.astype("<u4")
+
+
+def sentence_starts(paragraph: str) -> list[int]:
+    """The character at which each sentence begins. The first is 0, so no text falls between two."""
+    if paragraph.islower():
+        # The splitter reads a small letter after a full stop as the sign of an abbreviation.
+        paragraph = _AFTER_A_STOP.sub(lambda match: match[0].upper(), paragraph)
+    found = sentencex.get_sentence_boundaries("en", paragraph)  # its English rules cover 。！？ too
+    starts = [0]
+    for end in [*(sentence["start_index"] for sentence in found[1:]), len(paragraph)]:
+        while end - starts[-1] > LONGEST_SENTENCE:
+            limit = starts[-1] + LONGEST_SENTENCE
+            pause = _LAST_PAUSE.match(paragraph, limit - LONGEST_SENTENCE // 2, limit)
+            starts.append(pause.end() if pause else limit)
+        if starts[-1] < end < len(paragraph):
+            starts.append(end)
+    return starts

@@ -9,7 +9,7 @@ from tests.corpus.samples import sentencepiece, wordpiece
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.finetuning.tasks.tag.entities import checked_spans, decode_entities, piece_tags
 from xlnet_ernie.finetuning.tasks.tag.scoring import entity_confusion, entity_metrics, entity_mistake
-from xlnet_ernie.runtime.pieces import find_pieces
+from xlnet_ernie.runtime.sliding import find_pieces
 
 LABELS = ["PER", "地名", "ORG"]
 WORDS = ["river", "Zebra", "Zoë", "cafe\u0301", "x2", "soft\u00adly", "北", "京", "🙂", ",", "½"]

@@ -18,12 +18,12 @@ from xlnet_ernie.checkpoints.hugging_face.names import (
     full_name,
     tag_names,
 )
+from xlnet_ernie.checkpoints.hugging_face.tokenizer_files import write_hugging_face_tokenizer
 from xlnet_ernie.checkpoints.source import CONVERTED_FILES, FOREIGN_CONFIG, check_conversion_folder
 from xlnet_ernie.checkpoints.tensor_files import WEIGHT_FILES, Tensors, write_tensors
 from xlnet_ernie.data.stored import write_json
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.files import as_path, atomic_folder, held
-from xlnet_ernie.text.hugging_face import write_hugging_face_tokenizer
 
 log = logging.getLogger(__name__)
 

@@ -31,7 +31,7 @@ class _LiteBlocks:
         file, op = self._file, self._file.op
         states, rows = file.input([1, 1, config.width], "float32"), file.input([1, 1], "int32")
         self._mask = op("MUL", op("SUB", self._flags(), 1.0), -BLOCKED)
-        self._other_segment = self._flags() if config.backbone == "xlnet" else ABSENT
+        self._other_segment = self._flags() if config.relative else ABSENT
         self._batch, self._length = (file.slice(file.shape(states), 0, [at], [at + 1]) for at in (0, 1))
         for block in blocks:
             states = self._block(block, states, rows if block is blocks[-1] else None)
@@ -54,7 +54,7 @@ class _LiteBlocks:
             return op("TRANSPOSE", split, HEADS_FIRST)
 
         queries, keys, values = map(by_head, ("query", "key", "value"))
-        if self._config.backbone == "xlnet":
+        if self._config.relative:
             scores = self._relative_scores(block, queries, keys)
         else:
             scores = op("BATCH_MATMUL", self._scaled(queries), keys, adjY=True)

@@ -24,7 +24,7 @@ LONGEST_WINDOW = 1024  # The position keys grow with the window, and would soon 
 
 def obstacle(model: TextEncoder) -> str | None:
     """Why the model's blocks can have no stand-in, if so."""
-    relative = model.backbone.kind == "xlnet"
+    relative = model.backbone.config.relative
     if not all(type(part).__module__.startswith("xlnet_ernie.") for part in (model, model.backbone)):
         return "it is of a class of your own"
     if model.backbone.compute_dtype != "float32":

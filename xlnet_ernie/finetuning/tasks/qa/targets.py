@@ -12,9 +12,8 @@ from xlnet_ernie.data.tagging.boundaries import whole_matches
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.finetuning.tasks.qa.head import LONGEST_ANSWER
 from xlnet_ernie.runtime.features import Features
-from xlnet_ernie.runtime.pieces import Pieces, Places, find_pieces
 from xlnet_ernie.runtime.signature import rows_agree
-from xlnet_ernie.runtime.sliding import Windows, slide
+from xlnet_ernie.runtime.sliding import Pieces, Places, Windows, find_pieces, slide
 from xlnet_ernie.text.excerpts import first_tokens
 from xlnet_ernie.text.tokenizer import Tokenizer
 

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_ernie.errors import UserError, suggest
-from xlnet_ernie.runtime.pieces import Pieces, Places, previous
+from xlnet_ernie.runtime.sliding import Pieces, Places, previous
 
 Span = tuple[int, int, str]  # start, end and type
 

@@ -1,7 +1,7 @@
 """Writing a tokenizer so that transformers' `AutoTokenizer` gives our ids.
 
 The whole pipeline is spelled out in tokenizer.json. The classes for BERT and XLNet would each impose
-their own vocabulary type and layout, whereas either of our backbones may use either tokenizer.
+their own vocabulary type and layout, whereas any of our backbones may use either tokenizer.
 """
 
 import base64
@@ -15,7 +15,10 @@ from typing import Any
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
 from xlnet_ernie.data.stored import write_json
-from xlnet_ernie.errors import UserError, suggest
+from xlnet_ernie.errors import UserError
+from xlnet_ernie.models.backbone import Backbone
+from xlnet_ernie.models.layout import Piece
+from xlnet_ernie.models.weights import BACKBONES
 from xlnet_ernie.text.loading import PIPELINE_FILE
 from xlnet_ernie.text.tokenizer import CONFIG_FILE, Tokenizer
 from xlnet_ernie.text.unigram import (
@@ -27,19 +30,13 @@ from xlnet_ernie.text.unigram import (
 )
 from xlnet_ernie.text.wordpiece import CONTINUATION, LONGEST_WORD, WordPieceTokenizer
 
-# For one text and for a pair: each part with its segment id.
-_LAYOUTS = {
-    "xlnet": ("A:0 sep:0 cls:2", "A:0 sep:0 B:1 sep:1 cls:2"),
-    "ernie": ("cls:0 A:0 sep:0", "cls:0 A:0 sep:0 B:1 sep:1"),
-}
 # transformers has no digit-comma rule. Making such pieces too costly to choose comes close.
 _DIGIT_COMMA_PENALTY = 100
 
 
 def write_hugging_face_tokenizer(tokenizer: Tokenizer, folder: Path, backbone: str, max_length: int) -> None:
-    """Write the files, with special tokens laid out as `backbone` ("xlnet" or "ernie") expects."""
-    if backbone not in _LAYOUTS:
-        raise UserError(f"Unknown backbone {backbone!r}. {suggest(backbone, _LAYOUTS)}")
+    """Write the files, with special tokens laid out as the family named `backbone` expects."""
+    family = BACKBONES[backbone]
     if isinstance(tokenizer, WordPieceTokenizer):
         steps = _wordpiece_steps(tokenizer)
     elif isinstance(tokenizer, SentencePieceTokenizer):
@@ -53,14 +50,14 @@ def write_hugging_face_tokenizer(tokenizer: Tokenizer, folder: Path, backbone: s
             {"id": index, "content": tokenizer.pieces[index], "special": True, **options}
             for index in sorted(set(tokenizer.special))
         ],
-        "post_processor": _template(tokenizer, backbone),
+        "post_processor": _template(tokenizer, family),
         **steps,
     }
     settings = tokenizer.saved_settings() | {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": max_length,
-        "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
-        "padding_side": "left" if backbone == "xlnet" else "right",  # XLNet's heads read the last position
+        "model_input_names": ["input_ids", *["token_type_ids"] * family.has_segments, "attention_mask"],
+        "padding_side": "left" if family.ends_with_cls() else "right",  # their heads look for CLS at the edge
         "split_special_tokens": True,
     }
     tokenizer.save(folder)
@@ -68,15 +65,13 @@ def write_hugging_face_tokenizer(tokenizer: Tokenizer, folder: Path, backbone: s
     write_json(folder / CONFIG_FILE, settings)
 
 
-def _template(tokenizer: Tokenizer, backbone: str) -> dict[str, Any]:
-    names = tokenizer.special_tokens
+def _template(tokenizer: Tokenizer, family: type[Backbone]) -> dict[str, Any]:
+    def item(piece: Piece) -> dict[str, Any]:
+        if isinstance(piece.holds, str):
+            return {"SpecialToken": {"id": tokenizer.special_tokens[piece.holds], "type_id": piece.segment}}
+        return {"Sequence": {"id": "AB"[piece.holds], "type_id": piece.segment}}
 
-    def item(part: str) -> dict[str, Any]:
-        role, segment = part.split(":")
-        kind = "SpecialToken" if role in names else "Sequence"
-        return {kind: {"id": names.get(role, role), "type_id": int(segment)}}
-
-    single, pair = ([item(part) for part in layout.split()] for layout in _LAYOUTS[backbone])
+    single, pair = ([item(piece) for piece in family.layout(parts)] for parts in (1, 2))
     used = {tokenizer.pieces[index]: index for index in (tokenizer.special.cls, tokenizer.special.sep)}
     return {
         "type": "TemplateProcessing",
