@@ -8,11 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-_SAME_BATCHES = ("PrefetchDataset", "CacheDataset", "OptionsDataset", "TakeDataset")  # as their input's first
 from xlnet_ernie.errors import UserError
 
 BATCHES_PER_POOL = 16  # sorted together
 _ROWS = tf.TensorSpec([None], tf.int64)
+_SAME_BATCHES = ("PrefetchDataset", "CacheDataset", "OptionsDataset", "TakeDataset")  # as their input's first
 
 
 class BatchSource(Protocol):
