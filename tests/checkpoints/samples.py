@@ -8,8 +8,9 @@ from functools import cache
 import numpy as np
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord, TaskRecord
-from xlnet_ernie.checkpoints.hugging_face.names import HEADS, backbone_entries
+from xlnet_ernie.checkpoints.hugging_face.registry import name_maps
 from xlnet_ernie.config import EncoderConfig
+from xlnet_ernie.models.weights import BACKBONES
 from xlnet_ernie.text.wordpiece import WordPieceTokenizer
 
 PIECES = ["[PAD]", "[CLS]", "[SEP]", "[MASK]", "[UNK]", *string.ascii_lowercase, "好"]
@@ -30,13 +31,17 @@ def random_checkpoint(backbone, heads=(), **changes):
     def draw(entries):
         return {e.ours: rng.normal(e.ours.endswith("gamma"), 0.3, e.shape).astype("float32") for e in entries}
 
-    maps = [head for head in HEADS if head.backbone == backbone and head.task in heads]
+    names, lm_task = name_maps(config)[0], BACKBONES[backbone].language_model
+    known = {
+        "classify": names.fine_tuned("classify", config, len(LABELS)),
+        lm_task: names.language_model(config),
+    }
     return Checkpoint(
         config,
         tokenizer(),
-        draw(backbone_entries(config)),
-        {head.task: draw(head.entries(config, len(LABELS))) for head in maps},
-        tuple(TaskRecord(name=head.task, task_id=0) for head in maps if not head.fine_tuned),
+        draw(names.weights(config)),
+        {task: draw(entries) for task, entries in known.items() if task in heads},
+        (TaskRecord(name=lm_task, task_id=0),) * (lm_task in heads),
         (HeadRecord(task="classify", labels=LABELS, pair=True, max_length=17),) * ("classify" in heads),
     )
 

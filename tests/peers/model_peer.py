@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from xlnet_ernie.checkpoints.hugging_face.names import HEADS, backbone_entries
+from xlnet_ernie.checkpoints.hugging_face.registry import name_maps
 from xlnet_ernie.models.heads import ClassHead, VocabularyHead
 from xlnet_ernie.models.weights import named_variables, set_weights
 
@@ -67,12 +67,12 @@ def our_inputs(theirs):
     return inputs | {"padding_mask": inputs["padding_mask"].astype(bool)}
 
 
-def assert_gradients_agree(tape, loss, backbone, head, task, results):
+def assert_gradients_agree(tape, loss, backbone, head, results):
     """Compare every gradient that the peer returned."""
     config = backbone.config
-    head_entries = next(known for known in HEADS if known.task == task).entries(config, 0)
+    names = name_maps(config)[0]
     variables = {}
-    for layer, entries in ((backbone, backbone_entries(config)), (head, head_entries)):
+    for layer, entries in ((backbone, names.weights(config)), (head, names.language_model(config))):
         named = named_variables(layer)
         variables |= {f"gradient:{entry.theirs}": (entry, named[entry.ours]) for entry in entries}
     keys = [key for key in results if key.startswith("gradient:")]

@@ -93,7 +93,7 @@ def compare(model, theirs, results):
     assert_agrees("hidden states", hidden[real], results["hidden"][real])
     assert_agrees("pooled", backbone.pool(hidden[:, 0]), results["pooled"])
     assert_agrees("logits", logits, results["logits"])
-    assert_gradients_agree(tape, loss, backbone, head, "knowledge_masking", results)
+    assert_gradients_agree(tape, loss, backbone, head, results)
     return np.argmax(logits, axis=-1)
 
 

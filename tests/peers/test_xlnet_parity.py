@@ -133,4 +133,4 @@ def test_states_memory_logits_and_gradients_agree(peer, name):
                 filled = memory.mask.numpy().all(axis=0)
                 for kept in [memory, query.memory] if case.two_streams else [memory]:
                     assert_agrees("memory", kept.states.numpy()[:, :, filled], results[f"memory{step}"])
-    assert_gradients_agree(tape, loss, backbone, head, "permutation_lm", results)
+    assert_gradients_agree(tape, loss, backbone, head, results)

@@ -5,9 +5,9 @@ from pathlib import Path
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint
 from xlnet_ernie.checkpoints.damage import check_vocabulary
 from xlnet_ernie.checkpoints.folder import read_model, read_own_tokenizer
-from xlnet_ernie.checkpoints.hugging_face.config import read_config
 from xlnet_ernie.checkpoints.hugging_face.hub import HubModel
 from xlnet_ernie.checkpoints.hugging_face.importing import FOREIGN_PADDING, read_hugging_face
+from xlnet_ernie.checkpoints.hugging_face.registry import read_config
 from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG, MARKER, check_place, check_source
 from xlnet_ernie.data.stored import peek_json, read_json
 from xlnet_ernie.text.loading import load_tokenizer

@@ -9,10 +9,10 @@ from tests.checkpoints.samples import assert_same_model, edit_json, fine_tuned, 
 from xlnet_ernie.checkpoints.checkpoint import HeadRecord, TaskRecord
 from xlnet_ernie.checkpoints.folder import save_model
 from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
-from xlnet_ernie.checkpoints.hugging_face.names import backbone_entries
+from xlnet_ernie.checkpoints.hugging_face.registry import backbone_entries
 from xlnet_ernie.checkpoints.loading import load_checkpoint
 from xlnet_ernie.cli.convert import convert
-from xlnet_ernie.errors import FileError
+from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.models.weights import build_backbone, get_weights
 
 ALL_HEADS = ["classify", "permutation_lm", "knowledge_masking"]
@@ -80,6 +80,19 @@ def test_a_head_with_no_counterpart_stops_it_unless_the_encoder_is_asked_for(tmp
     assert not (tmp_path / "out").exists()
     cli(*command, "--encoder-only")
     assert_same_model(load_checkpoint(tmp_path / "out"), model)
+
+
+def test_the_first_of_several_heads_is_written_unless_it_pools_another_way(tmp_path, caplog):
+    model = without_tasks(fine_tuned("ernie", "rank"))
+    [head], weights = model.fine_tuned, model.heads["rank"]
+    heads = {"other": {name: -x for name, x in weights.items()}, "main": weights}
+    several = replace(model, heads=heads, fine_tuned=(head.replace(name="main"), head.replace(name="other")))
+    with caplog.at_level("INFO", "xlnet_ernie"):
+        write_hugging_face(several, tmp_path / "first")
+    assert caplog.messages[-1] == "These heads were left out: other"
+    assert_same_model(load_checkpoint(tmp_path / "first"), model)
+    with pytest.raises(UserError, match="rank head: it reads the mean of the tokens"):
+        write_hugging_face(replace(model, fine_tuned=(head.replace(pooling="mean"),)), tmp_path / "mean")
 
 
 @pytest.mark.parametrize(("backbone", "task"), [("xlnet", "permutation_lm"), ("ernie", "knowledge_masking")])

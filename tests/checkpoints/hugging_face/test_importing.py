@@ -10,8 +10,8 @@ from safetensors.numpy import load_file, save_file
 
 from tests.checkpoints.samples import LABELS, as_bits, assert_same_model, edit_json, random_checkpoint
 from xlnet_ernie.checkpoints.checkpoint import HeadRecord
-from xlnet_ernie.checkpoints.hugging_face.config import read_config
 from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
+from xlnet_ernie.checkpoints.hugging_face.registry import read_config
 from xlnet_ernie.checkpoints.loading import load_checkpoint
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.errors import FileError

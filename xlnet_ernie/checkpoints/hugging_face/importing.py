@@ -1,38 +1,37 @@
-"""Reads a folder in Hugging Face layout: model types xlnet, ernie and bert."""
+"""Reads a folder in Hugging Face layout, through the name map of its model type."""
 
 import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord, TaskRecord
 from xlnet_ernie.checkpoints.damage import check_finite, check_vocabulary, check_zeros
 from xlnet_ernie.checkpoints.folder import read_tokenizer
-from xlnet_ernie.checkpoints.hugging_face.config import read_config, uses_task_table
-from xlnet_ernie.checkpoints.hugging_face.names import (
-    HEADS,
-    OPTIONAL,
+from xlnet_ernie.checkpoints.hugging_face.name_map import (
+    ARCHITECTURES,
+    LONGEST_WINDOW,
+    MULTI_LABEL,
     OUR_KEY,
-    PREFIXES,
+    REGRESSION,
     Entry,
-    HeadMap,
-    backbone_entries,
+    Json,
+    NameMap,
     tag_names,
 )
+from xlnet_ernie.checkpoints.hugging_face.registry import MODEL_TYPES, OPTIONAL, read_config
 from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG
 from xlnet_ernie.checkpoints.tensor_files import WEIGHT_FILES, Tensors, read_tensors
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.data.stored import read_json
 from xlnet_ernie.errors import FileError
+from xlnet_ernie.models.weights import BACKBONES
 
 log = logging.getLogger(__name__)
 
-LONGEST_WINDOW = 512
 FOREIGN_PADDING = 0.25  # the most of a word table that is taken to be spare rows
-MULTI_LABEL, REGRESSION = "multi_label_classification", "regression"  # values of their problem_type
 _BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")
 
 
@@ -46,34 +45,35 @@ def read_hugging_face(folder: Path, title: str) -> Checkpoint:
         raise FileError(title, "has no weights: neither model.safetensors nor pytorch_model.bin is there")
     tokenizer = read_tokenizer(folder, config)
     check_vocabulary(folder, tokenizer.vocab_size, config.vocab_size, FOREIGN_PADDING)
-    if config.backbone == "ernie":
+    if not config.relative:  # its query stream starts from the mask token
         config = config.replace(mask_token_id=tokenizer.special.mask)
 
-    file = _File(path)
-    backbone, new = _backbone(file, config, settings)
+    names = MODEL_TYPES[settings["model_type"]]
+    file = _File(path, names, next(e.theirs for e in names.weights(config) if e.ours == "word_embeddings"))
+    backbone, new = _backbone(file, names.weights(config), names.has_task_table(settings))
+    backbone.setdefault("task_embeddings", np.zeros((config.task_types, config.width), np.float32))
     heads, tasks, fine_tuned = {}, [], []
+
     labels = _labels(settings, config_path)
-    for head in HEADS:
-        entries = head.entries(config, len(labels))
-        task = _saved_task(head, config, settings, len(labels))
-        if task is None or not file.has(entries):
-            continue
-        if head.tied and not file.drop_copy(head.tied, backbone["word_embeddings"]):
-            continue  # an output table of its own, which our head has no place for
+    task = _fine_tuned_task(settings, names, len(labels))
+    if task and file.has(entries := names.fine_tuned(task, config, len(labels))):
         heads[task] = {entry.ours: file.take(entry) for entry in entries}
-        if head.fine_tuned:
-            if task != "tag" and "pooler.kernel" in new:
-                raise FileError(path, f"has a {task} head, and not the pooler that it reads")
-            fine_tuned.append(_head_record(task, labels, config, settings, config_path))
-        else:
-            tasks.append(TaskRecord(name=head.task, task_id=0))
+        if task != "tag" and "pooler.kernel" in new:
+            raise FileError(path, f"has a {task} head, and not the pooler that it reads")
+        fine_tuned.append(_head_record(task, labels, config, settings, config_path))
+
+    # Our language-model head has no place for an output table that differs from the word table.
+    task, entries = BACKBONES[config.backbone].language_model, names.language_model(config)
+    if file.has(entries) and file.drop_copy(names.tied, backbone["word_embeddings"]):
+        heads[task] = {entry.ours: file.take(entry) for entry in entries}
+        tasks.append(TaskRecord(name=task, task_id=0))
 
     model = Checkpoint(config, tokenizer, backbone, heads, tuple(tasks), tuple(fine_tuned))
     check_zeros(backbone, tokenizer.vocab_size, path, may_be_pruned=True)
     check_finite(model, path)
 
     parts = {"heads": list(heads), "new": _modules(new), "unused": _modules(file.tensors)}
-    notes = [f"{kind}: {', '.join(names)}" for kind, names in parts.items() if names]
+    notes = [f"{kind}: {', '.join(listed)}" for kind, listed in parts.items() if listed]
     log.info("%s", "; ".join([f"Loaded {title} into the {config.backbone} backbone", *notes]))
     return model
 
@@ -81,23 +81,19 @@ def read_hugging_face(folder: Path, title: str) -> Checkpoint:
 class _File:
     """The tensors that have not been taken yet, under today's names and with no encoder prefix."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, names: NameMap, word_table: str) -> None:
         self.path = path
         self.tensors: Tensors = {}
         for name, tensor in read_tensors(path).items():
-            name = name.removeprefix(next(filter(name.startswith, PREFIXES.values()), ""))
+            name = name.removeprefix(next(filter(name.startswith, names.prefixes), ""))
             name = name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("Norm.beta", "Norm.bias")
             if name not in _BUFFERS:
                 self.tensors[name] = tensor
-        # Of two tied tensors, a safetensors file keeps either one.
-        for usual, other in (
-            ("word_embedding.weight", "lm_loss.weight"),
-            ("embeddings.word_embeddings.weight", "cls.predictions.decoder.weight"),
-        ):
+        if names.tied in self.tensors:  # Of two tied tensors, a safetensors file keeps either one.
+            self.tensors.setdefault(word_table, self.tensors[names.tied])
+        for other, usual in names.aliases.items():
             if other in self.tensors:
-                self.tensors.setdefault(usual, self.tensors[other])
-        if "cls.predictions.decoder.bias" in self.tensors:
-            self.tensors["cls.predictions.bias"] = self.tensors.pop("cls.predictions.decoder.bias")
+                self.tensors[usual] = self.tensors.pop(other)
 
     def has(self, entries: Iterable[Entry]) -> bool:
         return all(entry.theirs in self.tensors for entry in entries)
@@ -123,36 +119,34 @@ class _File:
         return True
 
 
-def _backbone(file: _File, config: EncoderConfig, settings: dict[str, Any]) -> tuple[Tensors, list[str]]:
+def _backbone(file: _File, entries: Iterable[Entry], has_task_table: bool) -> tuple[Tensors, list[str]]:
     """The backbone's weights, and the names of those that start anew."""
     weights, new = {}, []
-    for entry in backbone_entries(config):
-        switched_off = entry.ours == "task_embeddings" and not uses_task_table(settings)
+    for entry in entries:
+        switched_off = entry.ours == "task_embeddings" and not has_task_table
         if switched_off or (entry.ours in OPTIONAL and not file.has([entry])):
             new.append(entry.ours)
         else:
             weights[entry.ours] = file.take(entry)
-    weights.setdefault("task_embeddings", np.zeros((config.task_types, config.width), np.float32))
     return weights, new
 
 
-def _saved_task(head: HeadMap, config: EncoderConfig, settings: dict[str, Any], labels: int) -> str | None:
-    """The task of this head, if the model may have it.
-
-    Fine-tuned heads of different kinds share tensor names, so the class that saved one decides. The
-    classifier's also serves for several labels at once, and with one output for regression.
-    """
-    saved_by_another = head.fine_tuned and head.architecture not in str(settings.get("architectures"))
-    if head.backbone != config.backbone or saved_by_another:
+def _fine_tuned_task(settings: Json, names: NameMap, labels: int) -> str | None:
+    """Heads of different kinds share tensor names, so the class that saved one decides what it is."""
+    saved_by, ours = str(settings.get("architectures")), settings.get(OUR_KEY)
+    # The meaning of these is known only in a folder that `convert` wrote.
+    task = ours.get("task") if isinstance(ours, dict) else None
+    if (task in ("tag", "choice") or (task, labels) == ("rank", 1)) and ARCHITECTURES[str(task)] in saved_by:
+        return task
+    if ARCHITECTURES["classify"] not in saved_by or not names.pools_as_we_do(settings):
         return None
-    task, problem = head.task, settings.get("problem_type")
-    if task == "classify" and labels == 1 and problem in (None, REGRESSION):
-        task, problem, labels = "regress", None, 2
-    as_single_label = settings | {"problem_type": None if problem == MULTI_LABEL else problem}
-    return task if head.accepts(as_single_label, labels) else None
+    problem = settings.get("problem_type")
+    if labels > 1 and problem in (None, "single_label_classification", MULTI_LABEL):
+        return "classify"
+    return "regress" if labels == 1 and problem in (None, REGRESSION) else None
 
 
-def _labels(settings: dict[str, Any], path: Path) -> tuple[str, ...]:
+def _labels(settings: Json, path: Path) -> tuple[str, ...]:
     names = settings.get("id2label")
     if not names:
         count = settings.get("num_labels", 2)
@@ -165,13 +159,16 @@ def _labels(settings: dict[str, Any], path: Path) -> tuple[str, ...]:
 
 
 def _head_record(
-    task: str, labels: tuple[str, ...], config: EncoderConfig, settings: dict[str, Any], path: Path
+    task: str, labels: tuple[str, ...], config: EncoderConfig, settings: Json, path: Path
 ) -> HeadRecord:
-    limit = config.max_positions if config.backbone == "ernie" else LONGEST_WINDOW
     ours = settings.get(OUR_KEY, {})
     if not isinstance(ours, dict):
         raise FileError(path, f"{OUR_KEY} should be a JSON object")
-    values = {"max_length": min(LONGEST_WINDOW, limit), **ours, "task": task}
+    values = {
+        "max_length": min(LONGEST_WINDOW, config.position_limit or LONGEST_WINDOW),
+        **ours,
+        "task": task,
+    }
     if task == "classify":
         values["labels"] = labels
         values["options"] = {"multi_label": True} if settings.get("problem_type") == MULTI_LABEL else {}

@@ -1,0 +1,135 @@
+"""A name map: how Hugging Face layout spells one family's settings and weights.
+
+One table serves both directions, so whatever can be imported can be converted back.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from xlnet_ernie.config import EncoderConfig
+from xlnet_ernie.errors import UserError
+
+Json = dict[str, Any]  # the contents of a config.json
+
+OUR_KEY = "xlnet_ernie"  # in config.json: what `convert` knew of a fine-tuned model and theirs has no key for
+MULTI_LABEL, REGRESSION = "multi_label_classification", "regression"  # values of their problem_type
+LONGEST_WINDOW = 512  # for a model with no limit of its own
+# The fine-tuned heads that both sides have, and how the names of transformers' classes for them end.
+ARCHITECTURES = {
+    "classify": "ForSequenceClassification",
+    "regress": "ForSequenceClassification",
+    "rank": "ForSequenceClassification",
+    "choice": "ForMultipleChoice",
+    "tag": "ForTokenClassification",
+}
+# Their name: ours. The first of each kind is the one that we write.
+ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_python": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "relu": "relu",
+    "silu": "silu",
+    "swish": "silu",
+}
+
+
+class Entry(NamedTuple):
+    """One weight. Theirs is ours, transposed if `transposed`, then reshaped to `stored` if that is given."""
+
+    ours: str
+    theirs: str  # without the encoder's prefix; empty if they have no such weight
+    shape: tuple[int, ...]
+    transposed: bool = False
+    stored: tuple[int, ...] | None = None
+
+    @property
+    def their_shape(self) -> tuple[int, ...]:
+        return self.stored or (self.shape[::-1] if self.transposed else self.shape)
+
+    def to_ours(self, tensor: np.ndarray) -> np.ndarray:
+        tensor = tensor.reshape(self.shape[::-1]).T if self.transposed else tensor.reshape(self.shape)
+        return np.require(tensor, requirements=["C", "W"])
+
+    def to_theirs(self, weight: np.ndarray) -> np.ndarray:
+        return (weight.T if self.transposed else weight).reshape(self.their_shape)
+
+
+class NameMap:
+    """One of transformers' model types. A subclass is listed in `registry.NAME_MAPS`."""
+
+    model_type: str
+    backbone: str  # the family that it loads into
+    class_name: str  # how the names of transformers' classes start
+    language_model_class: str  # and how the one with the language-model head ends
+    prefixes: tuple[str, ...]  # before the encoder's names in a file that also has heads. We write the first.
+    keys: ClassVar[Mapping[str, tuple[str, Any]]]  # our setting: their key, and its default there
+    tied: str  # their language-model head's copy of the word table
+    aliases: ClassVar[Mapping[str, str]] = {}  # other names of tensors: the usual ones
+    pooler_in_encoder = True  # If not, it belongs to their classifier and has no prefix.
+    classifier = "classifier"  # the last layer of a head that reads the pooler
+
+    def weights(self, config: EncoderConfig) -> Iterator[Entry]:
+        """Every weight of the backbone."""
+        raise NotImplementedError
+
+    def language_model(self, config: EncoderConfig) -> list[Entry]:
+        """The weights of the head for the family's own language-model task."""
+        raise NotImplementedError
+
+    def fine_tuned(self, task: str, config: EncoderConfig, labels: int) -> list[Entry]:
+        """The weights of the head for a task in `ARCHITECTURES`."""
+        units = labels if task in ("classify", "tag") else 1
+        return dense("out", "classifier" if task == "tag" else self.classifier, config.width, units)
+
+    def read_settings(self, theirs: Json) -> Json:
+        """Our settings. A subclass adds those that `keys` can't express, and refuses what we can't run."""
+        values = {ours: theirs.get(key, default) for ours, (key, default) in self.keys.items()}
+        return values | {"activation": ACTIVATIONS[choice(theirs, *self.keys["activation"], *ACTIVATIONS)]}
+
+    def write_settings(self, config: EncoderConfig) -> Json:
+        """The inverse of `read_settings`."""
+        values = config.model_dump()
+        values["activation"] = next(name for name, ours in ACTIVATIONS.items() if ours == config.activation)
+        theirs = {key: values[ours] for ours, (key, _) in self.keys.items()}
+        return {"model_type": self.model_type, "dtype": "float32", **theirs}
+
+    def has_task_table(self, theirs: Json) -> bool:
+        return False
+
+    def pools_as_we_do(self, theirs: Json) -> bool:
+        """Whether a classifier with these settings reads the CLS token through the family's pooler."""
+        return True
+
+    def suits(self, weights: Mapping[str, np.ndarray]) -> bool:
+        """Where a family has several model types, a backbone is written as the first that suits it."""
+        return True
+
+
+def choice(theirs: Json, key: str, default: object, *supported: object) -> Any:
+    if (value := theirs.get(key, default)) not in supported:
+        found = f"{key} {value!r} is not supported" if key in theirs else f"{key} is missing"
+        raise UserError(f"{found}. It must be one of: {', '.join(map(str, supported))}.")
+    return value
+
+
+def dense(ours: str, theirs: str, width: int, units: int) -> list[Entry]:
+    return [
+        Entry(f"{ours}.kernel", f"{theirs}.weight", (width, units), transposed=True),
+        Entry(f"{ours}.bias", f"{theirs}.bias", (units,)),
+    ]
+
+
+def norm(ours: str, theirs: str, width: int) -> list[Entry]:
+    return [
+        Entry(f"{ours}.gamma", f"{theirs}.weight", (width,)),
+        Entry(f"{ours}.beta", f"{theirs}.bias", (width,)),
+    ]
+
+
+def tag_names(types: Sequence[str]) -> tuple[str, ...]:
+    """What each output of a tagger's head stands for."""
+    return ("O", *(f"{place}-{name}" for name in types for place in "BI"))
