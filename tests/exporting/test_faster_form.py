@@ -7,63 +7,16 @@ import tensorflow as tf
 
 import xlnet_ernie as xe
 from tests.exporting.custom import Custom, scaled
-from tests.models import toy
 from tests.samples import TEXTS, checkpoint
 from xlnet_ernie.layers.basic import precision
-from xlnet_ernie.models.weights import build_backbone
 from xlnet_ernie.runtime.graph_model import GraphModel
 from xlnet_ernie.runtime.litert import blocks as lite_blocks
-from xlnet_ernie.runtime.litert.interpreter import LiteModel, usable_cores
-from xlnet_ernie.runtime.litert.stand_in import StandIn
-from xlnet_ernie.runtime.litert.stored import DECLARATION_FILE, MODEL_FILE, aligned, read_faster_form
+from xlnet_ernie.runtime.litert.interpreter import usable_cores
+from xlnet_ernie.runtime.litert.stored import DECLARATION_FILE, MODEL_FILE, read_faster_form
 from xlnet_ernie.server import Options
 from xlnet_ernie.server.model import Model
 
 REQUEST = {"text": np.array([text.encode() for text in TEXTS], object)}
-
-
-class Lite:
-    """Stands in for the blocks with a LiteRT model of them, with no export between."""
-
-    def __init__(self, backbone, int8=False):
-        stand_in = StandIn(backbone, window=toy.Q)
-        form = lite_blocks.faster_form(backbone.config, stand_in, int8)
-        values = {x.name.removesuffix(":0"): x.numpy() for block in stand_in.blocks for x in block.values()}
-        arrays = [values[name].T if transposed else values[name] for name, transposed in form.borrowed]
-        self.run = LiteModel(b"".join([form.content, *(aligned(x.tobytes()) for x in arrays)]), threads=1)
-
-    def __call__(self, content, view, positions):
-        rows = np.indices(content.shape[:2], "int32")[1] if positions is None else positions
-        return self.run(
-            *(np.asarray(x) for x in (content, rows, view.mask, view.other_segment) if x is not None)
-        )
-
-
-@pytest.mark.parametrize(
-    ("kind", "changes"),
-    [
-        ("xlnet", {}),
-        ("xlnet", {"causal": True, "activation": "relu"}),
-        ("xlnet", {"clamp_len": 3, "activation": "gelu_tanh"}),
-        ("ernie", {}),
-        ("ernie", {"activation": "silu"}),
-    ],
-)
-def test_litert_computes_what_the_layers_do_at_every_shape(kind, changes):
-    backbone, rng = toy.randomize(build_backbone(toy.config(kind, **changes))), np.random.default_rng(0)
-    exact, rough = Lite(backbone), Lite(backbone, int8=True)
-    for rows, length, picked in ((toy.B, toy.Q, 0), (1, 2, 0), (5, 7, toy.P), (toy.B, toy.Q, 1)):
-        inputs = {
-            "token_ids": rng.integers(toy.V, size=(rows, length)),
-            "segment_ids": rng.integers(3, size=(rows, length)),
-            "padding_mask": np.arange(length) < rng.integers(1, length + 1, (rows, 1)),
-        } | ({"positions": rng.integers(length, size=(rows, picked))} if picked else {})
-        found = []
-        for stand_in in (None, exact, rough):
-            backbone.stand_in = stand_in
-            found.append(np.asarray(backbone(inputs).hidden))
-        np.testing.assert_allclose(found[1], found[0], atol=1e-5)
-        assert 1e-4 < np.linalg.norm(found[2] - found[0]) / np.linalg.norm(found[0]) < 0.05
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +69,7 @@ def test_a_form_is_not_used_with_other_weights(int8, tmp_path, caplog):
 
 
 def test_a_wrong_form_is_left_out_or_in_int8_refused(monkeypatch, tmp_path, caplog):
-    monkeypatch.setattr(lite_blocks._LiteBlocks, "_norm", lambda self, block, name, states, change: change)
+    monkeypatch.setattr(lite_blocks.BlockBuilder, "norm", lambda self, layer, inputs: inputs)
     model = xe.TextEncoder.from_pretrained(checkpoint("ernie"))
     with pytest.raises(xe.UserError, match=r"has a cosine of .* Export it without int8"):
         xe.export(model, tmp_path, int8=True)

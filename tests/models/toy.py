@@ -11,7 +11,7 @@ from xlnet_ernie.models.weights import BACKBONES
 L, B, P, M, N, H, Q, V, F = 2, 3, 4, 5, 6, 8, 9, 17, 20
 D = N * H
 TASKS, SEGMENTS = 7, 11
-KINDS = tuple(BACKBONES)
+KINDS = ("xlnet", "ernie")  # one with each kind of attention
 
 
 def config(kind, **changes):

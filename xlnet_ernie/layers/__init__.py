@@ -2,7 +2,8 @@
 
 Tensors are batch-major, and true in a mask means "may attend". Axes: B batch, Q current length,
 M memory length, K = M + Q keys, P selected positions, T attending rows, R distances, D width,
-N heads, H head size, L layers, V vocabulary.
+N heads, H head size, F feed-forward width, L layers, V vocabulary. A name such as `scores_BNTK` ends in
+its tensor's axes.
 """
 
 from xlnet_ernie.layers.attention import Attention, View

@@ -1,4 +1,10 @@
-"""Multi-head attention over content alone, as in BERT and ERNIE."""
+"""Multi-head attention over content alone, as in BERT and ERNIE (Vaswani et al., 2017). For each head:
+
+    score[i, j] = query(states[i]) · key(context[j]) / sqrt(H)
+    read[i]     = sum over j of softmax(score[i])[j] * value(context[j]), for the j that i may attend to
+
+The heads' readings, side by side, then pass through `out`.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +12,8 @@ import keras
 from keras import ops
 
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.layers.basic import Linear, Tensor, gather_rows, serializable
+from xlnet_ernie.layers.basic import Linear, Tensor, check_shapes, gather_rows, serializable
+from xlnet_ernie.layers.litert_builder import Builder, Ref
 from xlnet_ernie.layers.randomness import Dropout
 
 BLOCKED = -1e30  # only ever used in float32; it is infinite in float16
@@ -57,6 +64,7 @@ class Attention(keras.Layer):
 
     def call(self, states: Tensor, context: Tensor, view: View, training: bool = False) -> Tensor:
         view = View(*view)  # a functional model loaded from a file passes a plain list
+        self._check(states, context, view)
         queries_BNTH = self._split_heads(self.query(states))
         keys_BNKH = self._split_heads(self.key(context))
         values_BNKH = self._split_heads(self.value(context))
@@ -67,8 +75,8 @@ class Attention(keras.Layer):
         read_BNTH = ops.matmul(self.dropout(weights_BNTK, training=training), values_BNKH)
 
         read_BTD = ops.reshape(ops.transpose(read_BNTH, (0, 2, 1, 3)), ops.shape(states))
-        sees_something = ops.any(view.mask, axis=-1, keepdims=True)
-        return self.out(read_BTD * ops.cast(sees_something, self.compute_dtype))
+        sees_something_BT1 = ops.any(view.mask, axis=-1, keepdims=True)
+        return self.out(read_BTD * ops.cast(sees_something_BT1, self.compute_dtype))
 
     def _scores(self, queries_BNTH: Tensor, keys_BNKH: Tensor, view: View) -> Tensor:
         return ops.matmul(self._scale(queries_BNTH), ops.swapaxes(keys_BNKH, -1, -2))
@@ -80,3 +88,32 @@ class Attention(keras.Layer):
     def _split_heads(self, states: Tensor) -> Tensor:
         batch, length, _ = ops.shape(states)
         return ops.transpose(ops.reshape(states, (batch, length, self.heads, self.head_size)), (0, 2, 1, 3))
+
+    def _check(self, states: Tensor, context: Tensor, view: View) -> None:
+        check_shapes(
+            {"D": self.width},
+            ("states", states, "B T D"),
+            ("context", context, "B K D"),
+            ("view.mask", view.mask, "B|1 T|1 K"),
+            ("view.distances", view.distances, "R D"),
+            ("view.other_segment", view.other_segment, "B|1 T K"),
+            ("view.positions", view.positions, "B|1 P"),
+            ("view.backward", view.backward, "B|1"),
+        )
+
+    def in_litert(self, lite: Builder, states: Ref) -> Ref:
+        """`call` up to `out`, which the last block needs for only a few of the rows."""
+
+        def by_head(projection: Linear) -> Ref:
+            sizes = lite.batch, lite.length, [self.heads], [self.head_size]
+            return lite.op("TRANSPOSE", lite.reshape(lite.linear(projection, states), *sizes), [0, 2, 1, 3])
+
+        queries_BNQH, keys_BNKH, values_BNKH = map(by_head, (self.query, self.key, self.value))
+        scores_BNQK = lite.op("ADD", self._scores_in_litert(lite, queries_BNQH, keys_BNKH), lite.blocked)
+        read_BNQH = lite.op("BATCH_MATMUL", lite.op("SOFTMAX", scores_BNQK, beta=1.0), values_BNKH)
+        read_BQNH = lite.op("TRANSPOSE", read_BNQH, [0, 2, 1, 3])
+        return lite.reshape(read_BQNH, lite.batch, lite.length, [self.width])
+
+    def _scores_in_litert(self, lite: Builder, queries_BNQH: Ref, keys_BNKH: Ref) -> Ref:
+        scaled_BNQH = lite.op("MUL", queries_BNQH, self.head_size**-0.5)
+        return lite.op("BATCH_MATMUL", scaled_BNQH, keys_BNKH, adjY=True)

@@ -87,7 +87,7 @@ def gather_rows(values: Tensor, positions: Tensor) -> Tensor:
 
 @serializable
 class Linear(keras.Layer):
-    """A dense layer of known width, with no activation."""
+    """A dense layer with no activation, from [..., width] to [..., units]."""
 
     def __init__(
         self, width: int, units: int, use_bias: bool = True, stddev: float = 0.02, **kwargs: Any

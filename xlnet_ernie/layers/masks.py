@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from xlnet_ernie.layers.basic import Tensor
+from xlnet_ernie.layers.basic import Tensor, check_shapes
 
 ORDINARY = -1  # the rank of a token that is given, not predicted
 
@@ -17,6 +17,7 @@ def permutation_mask(ranks: Tensor, reuse_len: int = 0) -> Tensor:
     The first `reuse_len` positions go into memory, so they see nothing of the rest, which the next
     step will predict. The rest see all of them.
     """
+    check_shapes({}, ("ranks", ranks, "B Q"))
     own, other = ranks[:, :, None], ranks[:, None, :]
     visible = (other < own) | (other == ORDINARY)
     if not reuse_len:

@@ -1,4 +1,10 @@
-"""XLNet's two-stream attention, and the encoder block around it."""
+"""XLNet's two-stream attention, and the encoder block around it. In each layer:
+
+    content stream   h[i] = norm(h[i] + attention(h[i], [memory, h]))     i may attend to itself
+    query stream     g[i] = norm(g[i] + attention(g[i], [memory, h]))     i may not
+
+So g[i] knows where its target is, and not what it is. The masks of the `View` make the difference.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +14,8 @@ from keras import ops
 
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.layers.attention import Attention, View
-from xlnet_ernie.layers.basic import ACTIVATIONS, Linear, Tensor, layer_norm, serializable
+from xlnet_ernie.layers.basic import ACTIVATIONS, Linear, Tensor, check_shapes, layer_norm, serializable
+from xlnet_ernie.layers.litert_builder import Builder, Ref
 from xlnet_ernie.layers.randomness import Dropout
 
 
@@ -39,13 +46,26 @@ class TwoStreamAttention(keras.Layer):
         query_only: bool = False,
         training: bool = False,
     ) -> Tensor:
-        context = content if memory is None else ops.concatenate([ops.stop_gradient(memory), content], axis=1)
-        if query is None:
-            states = content
-        else:
-            states = query if query_only else ops.concatenate([content, query], axis=1)
-        read = self.attention(states, context, view, training=training)
-        return self.norm(states + self.dropout(read, training=training))
+        check_shapes(
+            {"D": self.attention.width},
+            ("content", content, "B Q D"),
+            ("query", query, "B P D"),
+            ("memory", memory, "B M D"),
+        )
+        context_BKD = states_BTD = content
+        if memory is not None:
+            context_BKD = ops.concatenate([ops.stop_gradient(memory), content], axis=1)
+        if query is not None:
+            states_BTD = query if query_only else ops.concatenate([content, query], axis=1)
+        read_BTD = self.attention(states_BTD, context_BKD, view, training=training)
+        return self.norm(states_BTD + self.dropout(read_BTD, training=training))
+
+    def in_litert(self, lite: Builder, content: Ref, positions: Ref | None) -> Ref:
+        """The content stream, at `positions` [B, P] alone if they are given."""
+        read = self.attention.in_litert(lite, content)
+        if positions is not None:
+            read, content = (lite.op("GATHER", x, positions, axis=1, batchDims=1) for x in (read, content))
+        return lite.norm(self.norm, lite.op("ADD", content, lite.linear(self.attention.out, read)))
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -99,6 +119,11 @@ class EncoderBlock(keras.Layer):
         query_only: bool,
         training: bool = False,
     ) -> Tensor:
-        states = self.streams(content, view, query, memory, query_only=query_only, training=training)
-        inner = self.inner_dropout(self.activation(self.expand(states)), training=training)
-        return self.norm(states + self.dropout(self.contract(inner), training=training))
+        states_BTD = self.streams(content, view, query, memory, query_only=query_only, training=training)
+        inner_BTF = self.inner_dropout(self.activation(self.expand(states_BTD)), training=training)
+        return self.norm(states_BTD + self.dropout(self.contract(inner_BTF), training=training))
+
+    def in_litert(self, lite: Builder, content: Ref, positions: Ref | None) -> Ref:
+        states_BTD = self.streams.in_litert(lite, content, positions)
+        inner_BTF = lite.activation(lite.linear(self.expand, states_BTD))
+        return lite.norm(self.norm, lite.op("ADD", states_BTD, lite.linear(self.contract, inner_BTF)))

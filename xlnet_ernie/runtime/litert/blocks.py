@@ -1,123 +1,201 @@
-"""The encoder's blocks as LiteRT ops. This mirrors `layers/`, and every export checks that the two agree."""
+"""An encoder's blocks as a LiteRT model, with room left for weights that the SavedModel already holds.
+
+Each layer gives its own ops, in its `in_litert`. TensorFlow's converter would store every weight a second
+time, and takes ten seconds for each 100 MB.
+"""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import tensorflow as tf
+import keras
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.layers.attention import BLOCKED
-from xlnet_ernie.runtime.litert.flatbuffer import ABSENT, LiteFile, Ref
-from xlnet_ernie.runtime.litert.stand_in import POSITION_KEYS, BlockWeights, StandIn, node_name
-from xlnet_ernie.runtime.litert.stored import Borrowed, FasterForm
+from xlnet_ernie.layers.litert_builder import Operand, Ref
+from xlnet_ernie.models.weights import named_variables
+from xlnet_ernie.runtime.litert.interpreter import SCHEMA_VERSION, packed
+from xlnet_ernie.runtime.litert.stand_in import POSITION_KEYS, StandIn, node_name
+from xlnet_ernie.runtime.litert.stored import ALIGNMENT, Borrowed, FasterForm, aligned
 
-ATTENTION = "streams.attention"
-HEADS_FIRST = [0, 2, 1, 3]
+ABSENT: Ref = -1  # an optional input
+_OP_VERSIONS = {"FULLY_CONNECTED": 12}  # the first with a scale for each output of int8 weights
+_OPTIONS = {"BATCH_MATMUL": "BatchMatMulOptions", "MEAN": "ReducerOptions", "SUM": "ReducerOptions"}
+_TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
 
 
 def faster_form(config: EncoderConfig, stand_in: StandIn, int8: bool) -> FasterForm:
-    blocks = _LiteBlocks(config, stand_in.blocks, int8)
+    """A LiteRT model with the inputs and the output of the stand-in's functions."""
+    lite = BlockBuilder(config, stand_in, int8)
+    states, blocks = lite.content, stand_in.backbone.blocks
+    for block in blocks:
+        states = block.in_litert(lite, states, lite.rows if block is blocks[-1] else None)
+    content, borrowed = lite.finish(states)
     functions = [function.name.decode() for function in stand_in.functions.values()]
     every = {node_name(variable) for block in stand_in.blocks for variable in block.values()}
-    replaced = sorted(every - {each.variable for each in blocks.borrowed})
-    return FasterForm("int8" if int8 else "float32", functions, blocks.content, blocks.borrowed, replaced)
+    replaced = sorted(every - {each.variable for each in borrowed})
+    return FasterForm("int8" if int8 else "float32", functions, content, borrowed, replaced)
 
 
-class _LiteBlocks:
-    """Has the inputs and the output of a `StandIn`'s functions."""
+class _Weight(NamedTuple):
+    buffer: Any
+    source: bytes | Borrowed
 
-    def __init__(self, config: EncoderConfig, blocks: Sequence[BlockWeights], int8: bool) -> None:
-        self._config, self._int8, self._file = config, int8, LiteFile()
-        self._heads, self._head_size = config.heads, config.width // config.heads
-        file, op = self._file, self._file.op
-        states, rows = file.input([1, 1, config.width], "float32"), file.input([1, 1], "int32")
-        self._mask = op("MUL", op("SUB", self._flags(), 1.0), -BLOCKED)
-        self._other_segment = self._flags() if config.relative else ABSENT
-        self._batch, self._length = (file.slice(file.shape(states), 0, [at], [at + 1]) for at in (0, 1))
-        for block in blocks:
-            states = self._block(block, states, rows if block is blocks[-1] else None)
-        self.content, self.borrowed = file.finish(states)
 
-    def _block(self, block: BlockWeights, states: Ref, rows: Ref | None) -> Ref:
-        read = self._attend(block, states)
-        if rows is not None:
-            read, states = (self._file.op("GATHER", x, rows, axis=1, batchDims=1) for x in (read, states))
-        states = self._norm(block, "streams.norm", states, self._linear(block, f"{ATTENTION}.out", read))
-        inner = self._activation(self._linear(block, "expand", states))
-        return self._norm(block, "norm", states, self._linear(block, "contract", inner))
+class LiteFile:
+    """Only ranks are recorded. LiteRT works out the shapes, each time that those of the inputs change."""
 
-    def _attend(self, block: BlockWeights, states: Ref) -> Ref:
-        op, reshape = self._file.op, self._file.reshape
+    def __init__(self) -> None:
+        self._graph = schema.SubGraphT(tensors=[], inputs=[], operators=[])
+        self._buffers = [schema.BufferT()]  # the first stands for "no data"
+        self._kinds: list[str] = []
+        self._weights: list[_Weight] = []
+        self._made: dict[str, Ref] = {}
 
-        def by_head(name: str) -> Ref:
-            projected = self._linear(block, f"{ATTENTION}.{name}", states)
-            split = reshape(projected, self._batch, self._length, [self._heads], [self._head_size])
-            return op("TRANSPOSE", split, HEADS_FIRST)
+    def input(self, shape: Sequence[int], dtype: str) -> Ref:
+        """`shape` is any that the model can take."""
+        self._graph.inputs.append(ref := self._tensor(shape, dtype))
+        return ref
 
-        queries, keys, values = map(by_head, ("query", "key", "value"))
-        if self._config.relative:
-            scores = self._relative_scores(block, queries, keys)
-        else:
-            scores = op("BATCH_MATMUL", self._scaled(queries), keys, adjY=True)
-        read = op("BATCH_MATMUL", op("SOFTMAX", op("ADD", scores, self._mask), beta=1.0), values)
-        return reshape(op("TRANSPOSE", read, HEADS_FIRST), self._batch, self._length, [self._config.width])
+    def borrowed(self, shape: Sequence[int], source: Borrowed) -> Ref:
+        """A float32 weight that is read from the SavedModel on loading."""
+        return self._weight(shape, "float32", source)
 
-    def _relative_scores(self, block: BlockWeights, queries: Ref, keys: Ref) -> Ref:
-        op, part, per_head = self._file.op, self._file.slice, (self._heads, 1, self._head_size)
-        for_content, for_position, for_segment = (
-            self._scaled(op("ADD", queries, self._weight(block[f"{ATTENTION}.{term}_bias"], *per_head)))
-            for term in ("content", "position", "segment")
-        )
-        segments = self._weight(block[f"{ATTENTION}.segments"], 2, *per_head)
-        difference = op("SUB", part(segments, 0, [1], [2]), part(segments, 0, [0], [1]))
-        gain = op("SUM", op("MUL", for_segment, difference), [3], keepDims=True)
+    def quantized(self, kernel: np.ndarray) -> Ref:
+        """A kernel [O, I] in int8, with a scale for each output."""
+        scales = np.maximum(np.abs(kernel).max(axis=1) / 127, 1e-12, dtype="float32")
+        ref = self._weight(kernel.shape, "int8", np.rint(kernel / scales[:, None]).astype("int8").tobytes())
+        zeros = np.zeros(len(scales), "int64")
+        self._graph.tensors[ref].quantization = schema.QuantizationParametersT(scale=scales, zeroPoint=zeros)
+        return ref
 
-        scores = op("BATCH_MATMUL", for_content, keys, adjY=True)
-        scores = op("ADD", scores, self._position_term(block[POSITION_KEYS], for_position))
-        return op("ADD", scores, op("MUL", gain, self._other_segment))
+    def op(self, kind: str, *operands: Operand, rank: int = 0, dtype: str = "", **options: Any) -> Ref:
+        """The output has the first operand's rank and type, unless given. `options` are the schema's."""
+        if (key := repr((kind, operands, options))) in self._made:
+            return self._made[key]
+        if kind not in self._kinds:
+            self._kinds.append(kind)
+        inputs = [each if isinstance(each, Ref) else self._constant(each) for each in operands]
+        first = self._graph.tensors[inputs[0]]
+        output = self._made[key] = self._tensor([1] * (rank or len(first.shape)), dtype or _TYPES[first.type])
+        operator = schema.OperatorT(opcodeIndex=self._kinds.index(kind), inputs=inputs, outputs=[output])
+        name = _OPTIONS.get(kind, f"{kind.title().replace('_', '')}Options")
+        if hasattr(schema.BuiltinOptions, name):
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, name)
+            operator.builtinOptions = getattr(schema, f"{name}T")(**options)
+        self._graph.operators.append(operator)
+        return output
 
-    def _position_term(self, table: tf.Variable, queries: Ref) -> Ref:
-        """The same steps as `relative_shift`."""
-        op, part, reshape, length = self._file.op, self._file.slice, self._file.reshape, self._length
-        middle = [table.shape[-1] // 2]
-        near = part(
-            self._weight(table, 1, *table.shape), 3, op("SUB", middle, length), op("ADD", middle, length)
-        )
-        flat = reshape(op("BATCH_MATMUL", queries, near), self._batch, [self._heads], [-1])
-        return part(reshape(part(flat, 2, length), self._batch, [self._heads], length, [-1]), 3, [0], length)
+    def shape(self, values: Ref) -> Ref:
+        return self.op("SHAPE", values, rank=1, dtype="int32", outType=schema.TensorType.INT32)
 
-    def _linear(self, block: BlockWeights, name: str, inputs: Ref) -> Ref:
-        kernel, bias = block[f"{name}.kernel"], block.get(f"{name}.bias")
+    def reshape(self, values: Ref, *sizes: Operand) -> Ref:
+        """Each of `sizes` is that of one axis, as a vector of one integer."""
+        return self.op("RESHAPE", values, self._joined(*sizes), rank=len(sizes))
+
+    def slice(self, values: Ref, axis: int, start: Operand, stop: Operand | None = None) -> Ref:
+        """The bounds are vectors of one integer."""
+        rank = len(self._graph.tensors[values].shape)
+        before, after = [[0]] * axis, [[0]] * (rank - axis - 1)
+        bounds = [self._joined(*before, bound, *after) for bound in (start, stop or [0])]
+        every = 2**rank - 1
+        whole = {"beginMask": every - 2**axis, "endMask": every if stop is None else every - 2**axis}
+        return self.op("STRIDED_SLICE", values, *bounds, [1] * rank, **whole)
+
+    def finish(self, output: Ref) -> tuple[bytes, list[Borrowed]]:
+        """The file, and the weights that must follow it, each `aligned`, to make a whole model."""
+        self._graph.outputs = [output]
+        weights = sorted(self._weights, key=lambda weight: isinstance(weight.source, Borrowed))
+        end = len(self._header())
+        for weight in weights:
+            weight.buffer.offset = end + -end % ALIGNMENT
+            end = weight.buffer.offset + weight.buffer.size
+        own = [weight.source for weight in weights if isinstance(weight.source, bytes)]
+        borrowed = [weight.source for weight in weights if isinstance(weight.source, Borrowed)]
+        return b"".join(map(aligned, [self._header(), *own])), borrowed
+
+    def _joined(self, *vectors: Operand) -> Operand:
+        known = [vector[0] for vector in vectors if isinstance(vector, list)]
+        return known if len(known) == len(vectors) else self.op("CONCATENATION", *vectors)
+
+    def _header(self) -> bytes:
+        codes = [
+            schema.OperatorCodeT(
+                builtinCode=getattr(schema.BuiltinOperator, kind), version=_OP_VERSIONS.get(kind, 1)
+            )
+            for kind in self._kinds
+        ]
+        return packed(schema.ModelT(SCHEMA_VERSION, codes, [self._graph], buffers=self._buffers))
+
+    def _constant(self, values: list[int] | float) -> Ref:
+        if (key := repr(values)) not in self._made:
+            array = np.asarray(values, "float32" if isinstance(values, float) else "int32")
+            self._buffers.append(schema.BufferT(data=np.frombuffer(array.tobytes(), np.uint8)))
+            self._made[key] = self._tensor(array.shape, array.dtype.name, len(self._buffers) - 1)
+        return self._made[key]
+
+    def _weight(self, shape: Sequence[int], dtype: str, source: bytes | Borrowed) -> Ref:
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        self._buffers.append(schema.BufferT(offset=1, size=size))  # any offset but 0 takes the same room
+        self._weights.append(_Weight(self._buffers[-1], source))
+        return self._tensor(shape, dtype, len(self._buffers) - 1)
+
+    def _tensor(self, shape: Sequence[int], dtype: str, buffer: int = 0) -> Ref:
+        kind, signature = getattr(schema.TensorType, dtype.upper()), None if buffer else [-1] * len(shape)
+        self._graph.tensors.append(schema.TensorT(list(shape), kind, buffer, shapeSignature=signature))
+        return len(self._graph.tensors) - 1
+
+
+class BlockBuilder(LiteFile):
+    """The `layers.litert_builder.Builder` that layers write to. Its weights are the stand-in's copies."""
+
+    def __init__(self, config: EncoderConfig, stand_in: StandIn, int8: bool) -> None:
+        super().__init__()
+        self._activation, self._int8 = config.activation, int8
+        self._copies: dict[int, Any] = {}  # by the id of a weight, or for position keys of their layer
+        for block, copies in zip(stand_in.backbone.blocks, stand_in.blocks, strict=True):
+            originals = named_variables(block) | {POSITION_KEYS: block.streams.attention}
+            self._copies |= {id(originals[name]): copy for name, copy in copies.items()}
+
+        self.content, self.rows = self.input([1, 1, config.width], "float32"), self.input([1, 1], "int32")
+        self.blocked = self.op("MUL", self.op("SUB", self._flags(), 1.0), -BLOCKED)
+        self.other_segment = self._flags() if config.relative else ABSENT
+        self.batch, self.length = (self.slice(self.shape(self.content), 0, [at], [at + 1]) for at in (0, 1))
+
+    def weight(self, variable: keras.Variable, *shape: int) -> Ref:
+        copy = self._copies[id(variable)]
+        return self.borrowed(shape or copy.shape, Borrowed(node_name(copy)))
+
+    def linear(self, layer: keras.Layer, inputs: Ref) -> Ref:
+        kernel = self._copies[id(layer.kernel)]
         if self._int8:
-            weights = self._file.quantized(kernel.numpy().T)
+            weights = self.quantized(kernel.numpy().T)
         else:
-            weights = self._file.borrowed(kernel.shape[::-1], Borrowed(node_name(kernel), transposed=True))
-        operands = inputs, weights, ABSENT if bias is None else self._weight(bias)
-        return self._file.op(
-            "FULLY_CONNECTED", *operands, keepNumDims=True, asymmetricQuantizeInputs=self._int8
-        )
+            weights = self.borrowed(kernel.shape[::-1], Borrowed(node_name(kernel), transposed=True))
+        operands = inputs, weights, ABSENT if layer.bias is None else self.weight(layer.bias)
+        return self.op("FULLY_CONNECTED", *operands, keepNumDims=True, asymmetricQuantizeInputs=self._int8)
 
-    def _norm(self, block: BlockWeights, name: str, states: Ref, change: Ref) -> Ref:
-        op = self._file.op
-        states = op("ADD", states, change)
-        centred = op("SUB", states, op("MEAN", states, [2], keepDims=True))
+    def norm(self, layer: keras.layers.LayerNormalization, inputs: Ref) -> Ref:
+        op = self.op
+        centred = op("SUB", inputs, op("MEAN", inputs, [2], keepDims=True))
         variance = op("MEAN", op("MUL", centred, centred), [2], keepDims=True)
-        unit = op("MUL", centred, op("RSQRT", op("ADD", variance, float(self._config.norm_epsilon))))
-        gamma, beta = (self._weight(block[f"{name}.{part}"]) for part in ("gamma", "beta"))
+        unit = op("MUL", centred, op("RSQRT", op("ADD", variance, float(layer.epsilon))))
+        gamma, beta = self.weight(layer.gamma), self.weight(layer.beta)
         return op("ADD", op("MUL", unit, gamma), beta)
 
-    def _activation(self, values: Ref) -> Ref:
-        op, name = self._file.op, self._config.activation
+    def activation(self, inputs: Ref) -> Ref:
+        op, name = self.op, self._activation
         if name == "silu":
-            return op("MUL", values, op("LOGISTIC", values))
-        return op("RELU", values) if name == "relu" else op("GELU", values, approximate=name == "gelu_tanh")
+            return op("MUL", inputs, op("LOGISTIC", inputs))
+        return op("RELU", inputs) if name == "relu" else op("GELU", inputs, approximate=name == "gelu_tanh")
 
-    def _scaled(self, queries: Ref) -> Ref:
-        return self._file.op("MUL", queries, self._head_size**-0.5)
+    def position_keys(self, attention: keras.Layer) -> Ref:
+        copy = self._copies[id(attention)]
+        table, middle = self.borrowed((1, *copy.shape), Borrowed(node_name(copy))), [copy.shape[-1] // 2]
+        return self.slice(table, 3, self.op("SUB", middle, self.length), self.op("ADD", middle, self.length))
 
     def _flags(self) -> Ref:
         """The next input, booleans [B, T, K], as numbers [B, 1, T, K]."""
-        numbers = self._file.op("CAST", self._file.input([1, 1, 1], "bool"), dtype="float32")
-        return self._file.op("EXPAND_DIMS", numbers, [1], rank=4)
-
-    def _weight(self, variable: tf.Variable, *shape: int) -> Ref:
-        return self._file.borrowed(shape or variable.shape, Borrowed(node_name(variable)))
+        numbers = self.op("CAST", self.input([1, 1, 1], "bool"), dtype="float32")
+        return self.op("EXPAND_DIMS", numbers, [1], rank=4)

@@ -1,4 +1,4 @@
-"""Running a faster form under LiteRT, from inside the SavedModel's own graph."""
+"""Running an export's LiteRT model from inside the SavedModel's own graph."""
 
 import math
 import os

@@ -1,6 +1,6 @@
 """The encoder's blocks as an export runs them: with position keys worked out, in functions of their own.
 
-A server can then swap those functions for a faster form, and drop the variables that only they read.
+A server can then swap those functions for a LiteRT model, and drop the variables that only they read.
 """
 
 from collections.abc import Iterator
@@ -42,28 +42,28 @@ def node_name(variable: tf.Variable) -> str:
 
 
 class StandIn:
-    """Its functions take `content` [B, Q, D], `rows` [B, P], `mask`, and on xlnet `other_segment`.
+    """Its functions take `content` [B, Q, D], `rows` [B, P], `mask`, and perhaps `other_segment`.
 
     They give the last layer at `rows`, [B, P, D]. One of them is for calls where those are all the rows.
     """
 
     def __init__(self, backbone: Backbone, window: int) -> None:
-        self._backbone, self._window = backbone, window
+        self.backbone, self._window = backbone, window
         self.blocks = [self._copy(block, number) for number, block in enumerate(backbone.blocks)]
         self.functions: dict[bool, Any] = {}  # those that were called, by whether they give all the rows
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        self._backbone.stand_in = self._call
+        self.backbone.stand_in = self._call
         try:
             yield
         finally:
-            self._backbone.stand_in = None
+            self.backbone.stand_in = None
 
     def _copy(self, block: keras.Layer, number: int) -> BlockWeights:
         values = {name: variable.numpy() for name, variable in named_variables(block).items()}
         if isinstance(attention := block.streams.attention, RelativeAttention):
-            config, window = self._backbone.config, self._window
+            config, window = self.backbone.config, self._window
             distances = distance_table(window, window, config.width, config.clamp_len)
             values[POSITION_KEYS] = attention.position_keys(distances).numpy()
             del values["streams.attention.position.kernel"]
@@ -92,7 +92,7 @@ class StandIn:
         other: tf.Tensor | None = None,
     ) -> tf.Tensor:
         view, length = View(mask, other_segment=other), tf.shape(content)[1]
-        for block, copies in zip(self._backbone.blocks, self.blocks, strict=True):
+        for block, copies in zip(self.backbone.blocks, self.blocks, strict=True):
             if POSITION_KEYS in copies:
                 keys = copies[POSITION_KEYS][..., self._window - length : self._window + length]
                 view = view._replace(position_keys=keys)

@@ -1,4 +1,4 @@
-"""An export's faster form: a LiteRT model that can run in place of some of the SavedModel's functions."""
+"""An export's LiteRT model as it is stored. It can run in place of some of the SavedModel's functions."""
 
 import logging
 import zlib

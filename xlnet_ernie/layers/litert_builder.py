@@ -1,0 +1,41 @@
+"""What a layer needs in order to write itself as LiteRT ops, for a server to run in its place.
+
+A layer's `in_litert` sits below its `call` and takes the same steps, for inference without memory or a query
+stream. Change the two together: a test and every export check that they agree.
+"""
+
+from typing import Any, Protocol
+
+import keras
+
+Ref = int  # a tensor's place in the LiteRT model
+Operand = Ref | list[int] | float  # a list or a float is a constant
+
+
+class Builder(Protocol):
+    """runtime/litert/blocks.py has the real one. A size or a bound is a vector of one integer."""
+
+    batch: Ref  # B
+    length: Ref  # Q, which is also K
+    blocked: Ref  # [B, 1, Q or 1, K]: to be added to the scores
+    other_segment: Ref  # [B, 1, Q, K] as numbers, with relative positions only
+
+    def op(self, kind: str, *operands: Operand, **options: Any) -> Ref:
+        """One of LiteRT's built-in operators, with options as its schema names them."""
+
+    def reshape(self, values: Ref, *sizes: Operand) -> Ref: ...
+
+    def slice(self, values: Ref, axis: int, start: Operand, stop: Operand | None = None) -> Ref: ...
+
+    def weight(self, variable: keras.Variable, *shape: int) -> Ref: ...
+
+    def linear(self, layer: keras.Layer, inputs: Ref) -> Ref:
+        """A `Linear`, in float32 or int8."""
+
+    def norm(self, layer: keras.layers.LayerNormalization, inputs: Ref) -> Ref: ...
+
+    def activation(self, inputs: Ref) -> Ref:
+        """The one in the backbone's settings."""
+
+    def position_keys(self, attention: keras.Layer) -> Ref:
+        """[1, N, H, 2Q]: a `RelativeAttention`'s position keys, cut from those that the export stores."""
