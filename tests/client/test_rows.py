@@ -3,8 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from xlnet_ernie.client.batches import MAX_CHARACTERS, batches
-from xlnet_ernie.client.rows import json_rows
+from xlnet_ernie.client.rows import MAX_CHARACTERS, batches, json_rows
 from xlnet_ernie.errors import UserError
 
 

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from tests.server.toys import PATIENCE, wait_until
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.server.batching import Batching, Size, choose, size_of
-from xlnet_ernie.server.limits import Limits
+from xlnet_ernie.server.batching import Size, choose, size_of
 from xlnet_ernie.server.model import Model
-from xlnet_ernie.server.status import Refusal
-from xlnet_ernie.server.work import WorkQueue
+from xlnet_ernie.server.scheduler import BatchScheduler
+from xlnet_ernie.server.settings import Batching, Limits
+from xlnet_ernie.server.status import RequestError
 
 ALL = Batching(enabled=True)
 
@@ -51,7 +51,7 @@ def model(loaded):
 
 def busy(model, batching=ALL, observe=None, **limits):
     """A queue whose only worker is held, so that what comes next must wait."""
-    queue = WorkQueue(Limits(workers=1, **limits), batching, observe)
+    queue = BatchScheduler(Limits(workers=1, **limits), batching, observe)
     queue.submit(model, "serving_default", texts("first"))
     wait_until(lambda: model.runs)
     return queue
@@ -124,17 +124,17 @@ def test_expired_and_cancelled_calls_never_run_and_give_back_their_places(model)
     expired = queue.submit(model, "serving_default", texts("expired"), timeout=0)
     for text in "ab":
         queue.submit(model, "serving_default", texts(text))
-    with pytest.raises(Refusal, match="full") as refusal:
+    with pytest.raises(RequestError, match="full") as refusal:
         queue.submit(model, "serving_default", texts("c"))
     assert refusal.value.code == StatusCode.UNAVAILABLE
     assert finish(queue, model) == [[b"a", b"b"]]
     assert expired.exception().code == StatusCode.DEADLINE_EXCEEDED
-    with pytest.raises(Refusal, match="stopping"):
+    with pytest.raises(RequestError, match="stopping"):
         queue.submit(model, "serving_default", texts("late"))
 
 
 def test_an_idle_queue_keeps_no_model_alive(toys):
-    queue, model = WorkQueue(Limits()), Model(toys / "1", 1)
+    queue, model = BatchScheduler(Limits()), Model(toys / "1", 1)
     queue.submit(model, "serving_default", texts("a")).result()
     retired = weakref.ref(model)
     del model

@@ -13,7 +13,7 @@ from aiohttp import web
 from tests.server.test_large_requests import is_closed
 from tests.server.test_rest import PREDICT, call
 from tests.server.toys import PATIENCE, held_model, wait_until
-from xlnet_ernie.server import Options, Server, connections
+from xlnet_ernie.server import Options, Server, http_port
 from xlnet_ernie.server.http_port import HttpPort
 
 HEAD = f"POST {PREDICT} HTTP/1.1\r\nHost: x\r\n".encode()
@@ -33,7 +33,7 @@ def opened(port, beginning):
 
 @contextmanager
 def serving(handler, tls=None):
-    port = HttpPort(handler, socket.create_server(("127.0.0.1", 0)), tls)
+    port = HttpPort([("GET", "/health/live", handler)], socket.create_server(("127.0.0.1", 0)), tls)
     try:
         yield port
     finally:
@@ -41,7 +41,7 @@ def serving(handler, tls=None):
 
 
 def test_idle_and_half_sent_connections_time_out_and_a_running_request_does_not(toys, monkeypatch):
-    monkeypatch.setattr(connections, "IDLE_SECONDS", 1.0)
+    monkeypatch.setattr(http_port, "IDLE_SECONDS", 1.0)
     server = Server(toys, rest_port=0, options=Options(health_port=0, rest_timeout_seconds=0))
     with server, ThreadPoolExecutor() as pool, ExitStack() as stack:
         with held_model(monkeypatch) as (arrived, _):
@@ -55,8 +55,8 @@ def test_idle_and_half_sent_connections_time_out_and_a_running_request_does_not(
 
 @pytest.mark.parametrize("beginning", BEGINNINGS, ids=["idle", "headers", "body", "kept alive"])
 def test_on_a_full_port_the_longest_stalled_connection_makes_way(toys, monkeypatch, beginning):
-    monkeypatch.setattr(connections, "IDLE_SECONDS", 1e9)
-    monkeypatch.setattr(connections, "MOST_CONNECTIONS", 4)
+    monkeypatch.setattr(http_port, "IDLE_SECONDS", 1e9)
+    monkeypatch.setattr(http_port, "MOST_CONNECTIONS", 4)
     server = Server(toys, rest_port=0, options=Options(health_port=0, rest_timeout_seconds=0))
     with server, ThreadPoolExecutor() as pool, ExitStack() as stack:
         with held_model(monkeypatch) as (arrived, _):
@@ -71,8 +71,8 @@ def test_on_a_full_port_the_longest_stalled_connection_makes_way(toys, monkeypat
 
 @pytest.mark.parametrize(("seconds", "most"), [(0.2, 100), (1e9, 2)])
 def test_a_tls_handshake_that_stalls_is_closed(monkeypatch, seconds, most):
-    monkeypatch.setattr(connections, "IDLE_SECONDS", seconds)
-    monkeypatch.setattr(connections, "MOST_CONNECTIONS", most)
+    monkeypatch.setattr(http_port, "IDLE_SECONDS", seconds)
+    monkeypatch.setattr(http_port, "MOST_CONNECTIONS", most)
     monkeypatch.setattr("asyncio.constants.SSL_HANDSHAKE_TIMEOUT", 1e9)
     with serving(None, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)) as port, ExitStack() as stack:
         stalled = [stack.enter_context(opened(port.port, b"\x16\x03\x01")) for _ in range(3)]
@@ -80,7 +80,7 @@ def test_a_tls_handshake_that_stalls_is_closed(monkeypatch, seconds, most):
 
 
 def test_a_reply_that_is_never_read_is_dropped(monkeypatch):
-    monkeypatch.setattr(connections, "IDLE_SECONDS", 1.0)
+    monkeypatch.setattr(http_port, "IDLE_SECONDS", 1.0)
     transports, answered = [], threading.Event()
 
     async def answer(request):

@@ -65,7 +65,7 @@ def test_every_stock_flag_is_accepted_and_those_without_effect_are_named(parsed,
     assert (server.name, server.host, server.rest_port) == ("default", "127.0.0.1", None)
     assert (server.options, server.batching.enabled) == (Options(), False)
     assert "--grpc_max_threads has no effect" in caplog.text
-    assert "--num_load_threads" not in caplog.text
+    assert "--enable_model_warmup" not in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ from tensorflow_serving.apis.predict_pb2 import PredictRequest
 
 from tests.server.test_rest import PREDICT, call
 from tests.server.toys import request
-from xlnet_ernie.server import Limits, large_json, rest_json
-from xlnet_ernie.server.large_json import read_large
-from xlnet_ernie.server.status import Refusal
+from xlnet_ernie.server import Limits, rest_json
+from xlnet_ernie.server.rest_json import read_large
+from xlnet_ernie.server.status import RequestError
 
 TEXT = st.text(st.sampled_from('a"\\[]{},: \n好😀'), max_size=6)
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXT
@@ -64,7 +64,7 @@ def test_empty_lists_are_refused_without_being_built():
     body = b"[" + b"[]," * 1_000_000 + b"[]]"
     tracemalloc.start()
     try:
-        with pytest.raises(Refusal):
+        with pytest.raises(RequestError):
             read_large(body, Limits())
         assert tracemalloc.get_traced_memory()[1] < 2 * len(body)
     finally:
@@ -92,8 +92,7 @@ def test_a_reply_in_pieces_is_the_same_text(monkeypatch, by_row, names):
     arrays = {"wide": wide, "text_bytes": text, "label": text, "none": none}
     outputs = {name: arrays[name] for name in names}
     [whole] = rest_json.write_reply(outputs, by_row)
-    for module in (rest_json, large_json):
-        monkeypatch.setattr(module, "PIECE_VALUES", 4)
+    monkeypatch.setattr(rest_json, "PIECE_VALUES", 4)
     pieces = list(rest_json.write_reply(outputs, by_row))
     assert ("".join(pieces), len(pieces) > 4) == (whole, True)
 
@@ -129,7 +128,7 @@ def tensor(content):
     ids=["inputs", "strings", "dimensions", "integers"],
 )
 def test_a_message_of_countless_parts_is_refused_unparsed(channel, monkeypatch, message, words):
-    monkeypatch.setattr("xlnet_ernie.server.grpc_api.PredictRequest", Unparsable)
+    monkeypatch.setattr("xlnet_ernie.server.grpc_admission.PredictRequest", Unparsable)
     reply = channel.unary_unary("/tensorflow.serving.PredictionService/Predict").future(message)
     assert (reply.code(), words in reply.details()) == (StatusCode.INVALID_ARGUMENT, True)
 

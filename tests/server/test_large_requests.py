@@ -14,10 +14,10 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 from tests.server.test_batching import busy, finish, loaded, model, texts  # noqa: F401
 from tests.server.test_rest import PREDICT, begin, call
 from tests.server.toys import PATIENCE, connect, held_model, request, wait_until
-from xlnet_ernie.server import Batching, Limits, Server, arrivals, room
+from xlnet_ernie.server import Batching, Limits, Server, grpc_admission, memory
 from xlnet_ernie.server.model import Model
-from xlnet_ernie.server.status import Refusal
-from xlnet_ernie.server.work import WorkQueue
+from xlnet_ernie.server.scheduler import BatchScheduler
+from xlnet_ernie.server.status import RequestError
 
 # ruff: noqa: F811
 SMALL = Batching(max_rows=3, tokens=10)
@@ -77,7 +77,7 @@ def test_outputs_without_a_row_each_come_from_the_whole_request(ours, monkeypatc
     assert [len(rows) for rows in finish(queue, ours)] == [5]
     assert total.result()["total"].tolist() == [4] * 5
     monkeypatch.setattr(Model, "run", lambda self, signature, inputs, *_: {"set": np.unique(inputs["text"])})
-    queue = WorkQueue(Limits(), SMALL)
+    queue = BatchScheduler(Limits(), SMALL)
     assert lists(queue.submit(ours, "parse", texts(*"aabbaab")).result()) == {"set": [b"a", b"b"]}
     queue.close()
 
@@ -91,7 +91,7 @@ def test_a_short_call_waits_for_one_slice_however_many_large_ones_are_before_it(
 
 
 def test_no_slice_runs_after_the_caller_has_gone(ours):
-    queue = WorkQueue(Limits(), SMALL)
+    queue = BatchScheduler(Limits(), SMALL)
     answer = queue.submit(ours, "serving_default", texts(*"abcdefghi"))
     wait_until(lambda: ours.runs)
     assert answer.cancel()
@@ -100,7 +100,7 @@ def test_no_slice_runs_after_the_caller_has_gone(ours):
 
 
 def test_long_runs_leave_a_worker_free_and_a_stopped_one_spoils_no_other(toys, runs):
-    queue, toy = WorkQueue(Limits()), Model(toys / "1", 1)
+    queue, toy = BatchScheduler(Limits()), Model(toys / "1", 1)
     endless = [queue.submit(toy, "spin", texts(ENDLESS)) for _ in range(2)]
     try:
         wait_until(lambda: runs[0])
@@ -145,19 +145,19 @@ def test_a_reply_that_padding_makes_huge_is_refused_after_one_slice(ours):
 @pytest.mark.parametrize(("row", "words"), [([b"a"] * 1025, "1,025 texts"), ([b"a" * 100_000] * 65, "bytes")])
 def test_one_row_of_choices_is_bounded(row, words):
     Limits().check_lists("choices", np.array([row[:-1]], object))
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(RequestError, match=words):
         Limits().check_lists("choices", np.array([row], object))
 
 
 @pytest.fixture
 def cramped(toys, monkeypatch):
     """A server with room for two requests of a megabyte."""
-    monkeypatch.setattr(room, "LEAST_ROOM_BYTES", 0)
+    monkeypatch.setattr(memory, "LEAST_BUDGET_BYTES", 0)
     with Server(toys, rest_port=0, limits=Limits(workers=1, request_bytes=2**20)) as running:
         yield running
 
 
-def test_both_protocols_and_claimed_shapes_share_one_room_and_short_calls_always_fit(cramped, monkeypatch):
+def test_both_protocols_and_claimed_shapes_share_one_budget_and_short_calls_always_fit(cramped, monkeypatch):
     large, claiming = ["a" * 100_000] * 10, request("count", ids=[[1]])
     claiming.inputs["ids"].tensor_shape.dim[1].size = 250_000
     with connect(cramped.port) as channel, ThreadPoolExecutor() as pool:
@@ -175,12 +175,12 @@ def test_both_protocols_and_claimed_shapes_share_one_room_and_short_calls_always
         wait_until(lambda: predict.future(request(text=large)).code() == StatusCode.OK)
 
 
-def test_half_sent_bodies_give_their_room_to_a_whole_one(cramped, monkeypatch):
+def test_half_sent_bodies_give_their_memory_to_a_whole_one(cramped, monkeypatch):
     body = json.dumps({"inputs": ["a" * 100_000] * 10}).encode()
-    monkeypatch.setattr(room, "STALLED_SECONDS", 1e9)
+    monkeypatch.setattr(memory, "STALLED_SECONDS", 1e9)
     with begin(cramped, body, -1) as first, begin(cramped, body, -1):
         wait_until(lambda: call(cramped, PREDICT, body)[0] == 503)
-        monkeypatch.setattr(room, "STALLED_SECONDS", 0)
+        monkeypatch.setattr(memory, "STALLED_SECONDS", 0)
         assert call(cramped, PREDICT, body)[0] == 200
         assert is_closed(first)
 
@@ -198,7 +198,7 @@ def is_closed(connection: socket.socket):
 @pytest.mark.parametrize("short_of", ["threads", "memory"])
 def test_grpc_messages_that_never_arrive_are_cancelled_when_they_crowd_others(toys, monkeypatch, short_of):
     sizes, over = iter(range(1, 2**62, 2**30)), threading.Event()
-    monkeypatch.setattr(arrivals, "_resident_bytes", lambda: next(sizes) if short_of == "memory" else 1)
+    monkeypatch.setattr(grpc_admission, "_resident_bytes", lambda: next(sizes) if short_of == "memory" else 1)
 
     def never():
         over.wait(PATIENCE)

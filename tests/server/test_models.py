@@ -15,8 +15,8 @@ from xlnet_ernie.client import Client, ServerError
 from xlnet_ernie.errors import FileError
 from xlnet_ernie.files import write_atomically
 from xlnet_ernie.server import Options, Server
+from xlnet_ernie.server.config_files import read_config_file
 from xlnet_ernie.server.model import Model
-from xlnet_ernie.server.model_config import read_config_file
 
 ALL = "model_version_policy { all {} }"
 WEIGHTS = {0.1: 1, 2.0: 2}

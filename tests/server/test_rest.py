@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 from types import SimpleNamespace
+from urllib.parse import quote
 
 import pytest
 
@@ -101,6 +102,10 @@ def test_a_bad_body_is_a_400_that_says_why(server, body, words):
         ("/v1/models/%ff/metadata", None, 404),
         ("/v1/models", None, 400),
         (PREDICT, None, 400),
+        ("/v1/models/toy", {}, 400),
+        ("/v1/models/toy/", None, 400),
+        ("/v1/models/a:b:predict", {}, 400),
+        ("/health/ready", {}, 404),
     ],
 )
 def test_a_bad_path_gets_the_stock_status(server, path, body, expected):
@@ -168,3 +173,10 @@ def test_web_pages_are_let_in_only_when_asked(server, toys):
     assert ask(server, "OPTIONS") == ask(server, "POST") == (400, None)
     with Server(toys, rest_port=0, options=Options(cors=True)) as open_to_all:
         assert (ask(open_to_all, "OPTIONS"), ask(open_to_all, "POST")) == ((200, "*"), (400, "*"))
+
+
+def test_a_name_may_hold_what_a_path_escapes(toys):
+    with Server(toys, "a:b/{c} 100%好", rest_port=0) as server:
+        path = f"/v1/models/{quote(server.name, safe='')}"
+        assert call(server, f"{path}/metadata")[1]["model_spec"]["name"] == server.name
+        assert call(server, f"{path}:predict", {"inputs": ["a"]})[0] == 200

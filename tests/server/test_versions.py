@@ -16,11 +16,10 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 from tests.server.toys import connect, held_model, request, wait_until, write_warmup
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.server import Options, Server
-from xlnet_ernie.server.loading import Loader
+from xlnet_ernie.server.config_files import ModelConfig
 from xlnet_ernie.server.metrics import Metrics
 from xlnet_ernie.server.model import Model
-from xlnet_ernie.server.model_config import ModelConfig
-from xlnet_ernie.server.versions import Versions
+from xlnet_ernie.server.versions import Loader, Versions
 
 WEIGHTS = "variables/variables.data-00000-of-00001"
 

@@ -66,7 +66,7 @@ def test_the_entrypoint_serves_with_only_the_images_packages_and_exits_0_on_sigt
         assert healthcheck(ports["health"]).returncode == 0
 
         query = [*without([*outside, "tensorflow"]), "query", "--target", f"127.0.0.1:{ports['gRPC']}"]
-        assert run(*query, "好").stdout == '{"label": "好", "score": 6.0}\n'
+        assert run(*query, "好").stdout == '{"row": 1, "label": "好", "score": 6.0}\n'
         refused = run(*query, "--signature", "parse", "my secret")
         assert (refused.returncode, len(refused.stderr.splitlines())) == (2, 1)
 

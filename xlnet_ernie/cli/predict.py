@@ -33,9 +33,8 @@ def predict(
 
     check_source(model)
 
-    from xlnet_ernie.client.batches import batches
-    from xlnet_ernie.client.batches import columns as by_input
-    from xlnet_ernie.client.rows import json_rows
+    from xlnet_ernie.client.rows import batches, json_rows
+    from xlnet_ernie.client.rows import columns as by_input
     from xlnet_ernie.data.lines import read_input_lines
     from xlnet_ernie.finetuning.catalog import load_model
     from xlnet_ernie.finetuning.model import ROWS_PER_CALL, answer_rows

@@ -41,8 +41,7 @@ def query(
 ) -> None:
     """Ask a running server, and print one JSON line per text, with its `row`."""
     from xlnet_ernie.client import Client
-    from xlnet_ernie.client.batches import batches
-    from xlnet_ernie.client.rows import dense_columns, json_rows
+    from xlnet_ernie.client.rows import batches, dense_columns, json_rows
 
     if not texts and sys.stdin.isatty():
         batch_size = 1  # Someone typing wants each answer at once.

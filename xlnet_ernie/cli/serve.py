@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
@@ -15,11 +16,13 @@ from typer.core import TyperCommand
 
 from xlnet_ernie import __version__
 from xlnet_ernie.cli import stock_flags
+from xlnet_ernie.errors import UserError
 
 if TYPE_CHECKING:
-    from xlnet_ernie.server import Server
+    from xlnet_ernie.server import Batching, Limits, Options, Server, Tls
 
 log = logging.getLogger(__name__)
+Flags = Mapping[str, Any]  # the stock flags' values, by name
 LIMITS = "Limits"
 # A short call changes threads dozens of times, and waits this long each time while a large one is decoded.
 SWITCH_SECONDS = 0.0005
@@ -79,7 +82,7 @@ def serve(
         float, typer.Option(min=0, help="How long accepted requests may take after SIGTERM.")
     ] = 25.0,
     plain: Annotated[
-        bool, typer.Option("--plain", help="Run the plain graph as the stock server does, not a faster form.")
+        bool, typer.Option("--plain", help="Run the plain graph as the stock server does, not LiteRT.")
     ] = False,
     version: Annotated[bool, typer.Option("--version", hidden=True)] = False,
 ) -> None:
@@ -87,7 +90,6 @@ def serve(
     if version:
         print(__version__)
         return
-    from xlnet_ernie.cli import serve_settings as settings
     from xlnet_ernie.server import Limits, Server
 
     flags = context.meta["stock_flags"]
@@ -100,8 +102,8 @@ def serve(
         waiting=max_waiting,
         workers=workers,
     )
-    batching, limits = settings.batching(flags, limits)
-    models = settings.models(flags, folder, name)
+    batching, limits = _batching(flags, limits)
+    models = _models(flags, folder, name)
     server = Server(
         **models,
         host=host,
@@ -109,9 +111,9 @@ def serve(
         rest_port=rest_port,
         limits=limits,
         batching=batching,
-        tls=settings.tls(flags, tls_cert, tls_key, tls_client_ca),
+        tls=_tls(flags, tls_cert, tls_key, tls_client_ca),
         poll_seconds=flags["file_system_poll_wait_seconds"],
-        options=settings.options(
+        options=_options(
             flags,
             allow_reload=allow_reload,
             health_port=health_port,
@@ -152,3 +154,77 @@ def _run(server: "Server") -> None:
         log.info("Stopping once the accepted requests are answered")
     if server.left_running:
         os._exit(0)  # TensorFlow cannot be interrupted, and Python would wait for it.
+
+
+def _models(flags: Flags, folder: str | None, name: str | None) -> dict[str, Any]:
+    """The Server's arguments that say what to serve."""
+    from xlnet_ernie.client.protocol import DEFAULT_MODEL
+
+    if flags["model_config_file"]:
+        if folder:
+            raise UserError(f"give DIR ({folder}) or --model_config_file, not both")
+        return {"config_file": flags["model_config_file"]}
+    name = flags["model_name"] or name
+    if folder and flags["model_base_path"]:
+        raise UserError(f"give DIR ({folder}) or --model_base_path, not both")
+    if folder:
+        return {"folder": folder, "name": name}
+    if flags["model_base_path"]:
+        return {"folder": flags["model_base_path"], "name": name or DEFAULT_MODEL}
+    raise UserError("nothing to serve. Give DIR, --model_base_path or --model_config_file.")
+
+
+def _batching(flags: Flags, limits: "Limits") -> tuple["Batching", "Limits"]:
+    from xlnet_ernie.server import Batching, config_files
+
+    chosen = Batching(enabled=flags["enable_batching"])
+    if not flags["batching_parameters_file"]:
+        return chosen, limits
+    if chosen.enabled is False:
+        raise UserError("--batching_parameters_file cannot go with --enable_batching=false")
+    return config_files.read_batching(flags["batching_parameters_file"], chosen, limits)
+
+
+def _tls(flags: Flags, cert: Path | None, key: Path | None, client_ca: Path | None) -> "Tls | None":
+    from xlnet_ernie.server import Tls, config_files
+
+    if not (cert or key or client_ca):
+        return config_files.read_ssl(flags["ssl_config_file"]) if flags["ssl_config_file"] else None
+    if flags["ssl_config_file"]:
+        raise UserError("give --ssl_config_file or the --tls options, not both")
+    if not (cert and key):
+        raise UserError("TLS needs both --tls-cert and --tls-key")
+    return Tls.from_files(cert, key, client_ca)
+
+
+def _options(flags: Flags, **own: Any) -> "Options":
+    """`own` are the settings that have no stock flag."""
+    from xlnet_ernie.server import Options, config_files
+
+    monitoring, both = flags["monitoring_config_file"], flags["tensorflow_session_parallelism"]
+    repeats = max(flags["num_request_iterations_for_warmup"], 1)
+    return Options(
+        config_poll_seconds=flags["model_config_file_poll_wait_seconds"],
+        allow_unavailable_labels=flags["allow_version_labels_for_unavailable_models"],
+        warmup_repeats=repeats if flags["enable_model_warmup"] else 0,
+        intra_op_threads=flags["tensorflow_intra_op_parallelism"] or both,
+        inter_op_threads=flags["tensorflow_inter_op_parallelism"] or both,
+        tensor_content=flags["enable_serialization_as_tensor_content"],
+        grpc_arguments=_grpc_arguments(flags["grpc_channel_arguments"]),
+        grpc_socket=flags["grpc_socket_path"],
+        rest_timeout_seconds=flags["rest_api_timeout_in_ms"] / 1000,
+        cors=flags["rest_api_enable_cors_support"],
+        metrics_path=config_files.read_metrics_path(monitoring) if monitoring else Options.metrics_path,
+        **own,
+    )
+
+
+def _grpc_arguments(text: str) -> dict[str, int | str]:
+    arguments: dict[str, int | str] = {}
+    for pair in filter(None, text.split(",")):
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not (key and equals):
+            raise UserError(f"--grpc_channel_arguments takes KEY=VALUE,KEY=VALUE, not {pair!r}")
+        is_number = value.removeprefix("-").isdecimal() and abs(int(value)) < 2**31
+        arguments[key] = int(value) if is_number else value
+    return arguments

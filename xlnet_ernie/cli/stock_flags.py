@@ -20,7 +20,7 @@ FLAGS = {
     "model_name": Flag(str, "As --name. With --model_base_path it defaults to `default`."),
     "model_base_path": Flag(str, "As DIR."),
     "rest_api_port": Flag(int, "As --rest-port, but 0 means no REST."),
-    "model_config_file": Flag(str, "Models, version policies and labels. Overrides DIR and the name."),
+    "model_config_file": Flag(str, "Models, version policies and labels. In place of DIR."),
     "model_config_file_poll_wait_seconds": Flag(float, "How often to read it again. 0: never.", 0),
     "file_system_poll_wait_seconds": Flag(float, "How often to look for new versions. 0: never.", 1),
     "allow_version_labels_for_unavailable_models": Flag(
@@ -42,42 +42,27 @@ FLAGS = {
     "grpc_socket_path": Flag(str, "Also serve gRPC on this UNIX socket; with --port=0, only there."),
 }
 
-_SERIAL = "versions are loaded one at a time, beside the requests"
-_RETRY = "a refused version is tried again when its files change"
-_SESSION = "only the tensorflow_*_parallelism flags configure the session"
-_NO_TFLITE = "the SavedModel is always the one served"
-# Each with the reason, and the value if there is one that asks for what the server does anyway.
-WITHOUT_EFFECT = {
-    "grpc_max_threads": Flag(int, "use --workers and --max-waiting"),
-    "rest_api_num_threads": Flag(int, "use --workers and --max-waiting"),
-    "num_load_threads": Flag(int, _SERIAL, 0),
-    "num_unload_threads": Flag(int, _SERIAL, 0),
-    "max_num_load_retries": Flag(int, _RETRY),
-    "load_retry_interval_micros": Flag(int, _RETRY),
-    "enable_per_model_batching_parameters": Flag(bool, "all models share one set of parameters", False),
-    "enable_grpc_healthcheck_service": Flag(bool, "health is always served", True),
-    "enable_profiler": Flag(bool, "there is no profiler service", False),
-    "enable_signature_method_name_check": Flag(bool, "Predict runs any signature", False),
-    "flush_filesystem_caches": Flag(bool, "only local files are read"),
-    "remove_unused_fields_from_bundle_metagraph": Flag(bool, "only the signatures are kept", True),
-    "platform_config_file": Flag(str, _SESSION),
-    "tensorflow_session_config_file": Flag(str, _SESSION),
-    "thread_pool_factory_config_file": Flag(str, _SESSION),
-    "per_process_gpu_memory_fraction": Flag(float, "to share a GPU, set TF_FORCE_GPU_ALLOW_GROWTH=true", 0),
-    "mixed_precision": Flag(str, "models run in the precision that they were exported in"),
-    "xla_cpu_compilation_enabled": Flag(bool, "functions marked for XLA are always compiled", True),
-    "xla_gpu_compilation_enabled": Flag(bool, "functions marked for XLA are always compiled", True),
-    "prefer_tflite_model": Flag(bool, _NO_TFLITE, False),
-    "num_tflite_pools": Flag(int, _NO_TFLITE),
-    "num_tflite_interpreters_per_pool": Flag(int, _NO_TFLITE),
-    "skip_initialize_tpu": Flag(bool, "no TPU is ever initialized", True),
+# Accepted with a warning. docs/server-config.md says what the server does instead. A switch needs no value.
+_SWITCHES_WITHOUT_EFFECT = {
+    *("enable_per_model_batching_parameters", "enable_grpc_healthcheck_service", "enable_profiler"),
+    *("enable_signature_method_name_check", "remove_unused_fields_from_bundle_metagraph"),
+    *("xla_cpu_compilation_enabled", "xla_gpu_compilation_enabled", "flush_filesystem_caches"),
+    *("prefer_tflite_model", "skip_initialize_tpu"),
+}
+WITHOUT_EFFECT = _SWITCHES_WITHOUT_EFFECT | {
+    *("grpc_max_threads", "rest_api_num_threads", "num_load_threads", "num_unload_threads"),
+    *("max_num_load_retries", "load_retry_interval_micros", "per_process_gpu_memory_fraction"),
+    *("platform_config_file", "tensorflow_session_config_file", "thread_pool_factory_config_file"),
+    *("mixed_precision", "num_tflite_pools", "num_tflite_interpreters_per_pool"),
 }
 # With any other value than this one, going on would be unsafe or would serve something else.
 REFUSED = {
     "use_alts_credentials": Flag(bool, "the port would be left open. Use --tls-cert and --tls-key", False),
     "saved_model_tags": Flag(str, "only the graph tagged `serve` can be loaded", "serve"),
 }
-_ALL = FLAGS | WITHOUT_EFFECT | REFUSED
+_KINDS = {name: bool if name in _SWITCHES_WITHOUT_EFFECT else str for name in sorted(WITHOUT_EFFECT)} | {
+    name: flag.kind for name, flag in (FLAGS | REFUSED).items()
+}
 _SAME_AS = {"--name": "model_name", "--rest-port": "rest_api_port"}
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
@@ -95,7 +80,7 @@ def split_arguments(
     while rest and rest[0] != "--":
         argument = rest.pop(0)
         option, equals, value = argument.partition("=")
-        if option.startswith("--") and (name := option[2:]) in _ALL:
+        if option.startswith("--") and (name := option[2:]) in _KINDS:
             given[name] = _read(name, value if equals else _next_value(name, rest))
             continue
         if option.startswith("--") and option not in (known := [*switches, *with_value]):
@@ -108,8 +93,8 @@ def split_arguments(
     for name, value in given.items():
         if name in REFUSED and value != REFUSED[name].default:
             raise UserError(f"--{name} is not supported with this value: {REFUSED[name].about}.")
-        if name in WITHOUT_EFFECT and value != WITHOUT_EFFECT[name].default:
-            log.warning("--%s has no effect: %s.", name, WITHOUT_EFFECT[name].about)
+        if name in WITHOUT_EFFECT:
+            log.warning("--%s has no effect. See docs/server-config.md.", name)
     return {name: given.get(name, flag.default) for name, flag in FLAGS.items()}, others + rest
 
 
@@ -125,7 +110,7 @@ def help_rows() -> list[tuple[str, str]]:
 
 
 def _next_value(name: str, rest: list[str]) -> str:
-    if _ALL[name].kind is bool:
+    if _KINDS[name] is bool:
         return rest.pop(0) if rest and rest[0].lower() in ("true", "false") else "true"
     if not rest or rest[0].startswith("--"):
         raise UserError(f"--{name} needs a value, as in --{name}=VALUE")
@@ -133,7 +118,7 @@ def _next_value(name: str, rest: list[str]) -> str:
 
 
 def _read(name: str, text: str) -> Any:
-    kind = _ALL[name].kind
+    kind = _KINDS[name]
     try:
         value = _BOOLEANS[text.lower()] if kind is bool else kind(text)
     except (KeyError, ValueError):
@@ -145,5 +130,5 @@ def _read(name: str, text: str) -> Any:
 
 
 def _suggestion(option: str, own: Sequence[str]) -> str:
-    advice = suggest(option, [*own, *(f"--{name}" for name in _ALL)])
+    advice = suggest(option, [*own, *(f"--{name}" for name in _KINDS)])
     return advice if advice.startswith("Did you mean") else "`xlnet-ernie serve --help` lists them."

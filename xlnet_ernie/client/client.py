@@ -1,5 +1,6 @@
 """The gRPC client: one model on one server, ours or the stock one."""
 
+import ipaddress
 import random
 import re
 import time
@@ -9,8 +10,6 @@ from typing import Any, NamedTuple, Self
 import grpc
 import numpy as np
 
-from xlnet_ernie.client.channels import credentials, open_channel
-from xlnet_ernie.client.pem import File
 from xlnet_ernie.client.protocol import (
     DEFAULT_MODEL,
     DEFAULT_SIGNATURE,
@@ -26,6 +25,7 @@ from xlnet_ernie.client.tensors import (
     read_tensor,
     write_tensor,
 )
+from xlnet_ernie.client.tls import File, channel_credentials
 from xlnet_ernie.errors import UserError, suggest
 
 FIRST_RETRY_SECONDS = 0.2
@@ -91,8 +91,8 @@ class Client:
         self.timeout, self.retries = _seconds(timeout), retries
         self._signatures: dict[str, Signature] = {}
         self._secure = tls or any(x is not None for x in (tls_ca, tls_cert, tls_key, tls_server_name))
-        trust = credentials(tls_ca, tls_cert, tls_key) if self._secure else None
-        self._channel = open_channel(target, trust, tls_server_name)
+        trust = channel_credentials(tls_ca, tls_cert, tls_key) if self._secure else None
+        self._channel = _open_channel(target, trust, tls_server_name)
 
     def __enter__(self) -> Self:
         return self
@@ -250,3 +250,35 @@ def _as_array(name: str, values: Any, spec: TensorSpec) -> np.ndarray:
         raise UserError(f"input {name!r} needs texts, in rows of equal length")
     encoded = [item.encode("utf-8", "replace") if isinstance(item, str) else item for item in array.flat]
     return np.array(encoded, dtype=object).reshape(array.shape)
+
+
+def _open_channel(
+    target: str, trust: grpc.ChannelCredentials | None, server_name: str | None
+) -> grpc.Channel:
+    options: list[tuple[str, int | str]] = [
+        ("grpc.enable_http_proxy", int(not _is_local(_host(target)))),
+        ("grpc.max_receive_message_length", -1),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 1000),
+        ("grpc.use_local_subchannel_pool", 1),
+    ]
+    if trust is None:
+        return grpc.insecure_channel(f"dns:///{target}", options)
+    if server_name:
+        options.append(("grpc.ssl_target_name_override", server_name))
+    return grpc.secure_channel(f"dns:///{target}", trust, options)
+
+
+def _host(target: str) -> str:
+    match = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]+)):([0-9]{1,5})", target)
+    if not match or not 0 < int(match[3]) < 65536:
+        raise UserError(f"the target must be HOST:PORT, such as 127.0.0.1:8500, not {target!r}")
+    return match[1] or match[2]
+
+
+def _is_local(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.lower().rstrip(".").rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified

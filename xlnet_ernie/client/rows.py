@@ -1,18 +1,42 @@
-"""Rows as a signature's inputs, and its outputs as the JSON lines that `predict` and `query` print."""
+"""Rows as requests of bounded size, and their outputs as the JSON lines that `predict` and `query` print."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from xlnet_ernie.client.batches import columns
 from xlnet_ernie.client.tensors import decode_strings
 from xlnet_ernie.errors import UserError
 
+Row = Mapping[str, str]
+MAX_CHARACTERS = 500_000
 # JSON allows these unescaped, but many readers take them for the end of a line.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 _PER_CLASS = ("probabilities", "selected")
+
+
+def batches(rows: Iterable[Row], max_rows: int) -> Iterator[list[Row]]:
+    """A batch ends at `max_rows` or once it holds `MAX_CHARACTERS`. Rows before a bad one still come out."""
+    batch: list[Row] = []
+    characters = 0
+    try:
+        for row in rows:
+            batch.append(row)
+            characters += sum(map(len, row.values()))
+            if len(batch) >= max_rows or characters >= MAX_CHARACTERS:
+                yield batch
+                batch, characters = [], 0
+    except UserError:
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch
+
+
+def columns(batch: Sequence[Row]) -> dict[str, list[str]]:
+    return {name: [row[name] for row in batch] for name in batch[0]}
 
 
 def dense_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

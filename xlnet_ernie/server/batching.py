@@ -1,32 +1,15 @@
-"""Which waiting calls run together, and how their tensors are joined and parted."""
+"""How small requests are merged into a batch, and a large one is cut into slices."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from xlnet_ernie.errors import UserError
+from xlnet_ernie.server.settings import Batching
 
 Arrays = dict[str, np.ndarray]
 BYTES_PER_TOKEN = 4  # The server has no tokenizer. An English piece is about 4 bytes, and a Chinese one 3.
-
-
-@dataclass(frozen=True, kw_only=True)
-class Batching:
-    """Limits on a merged batch. A request that is larger by itself runs in slices of this size.
-
-    With `enabled` unset, only our own exports are batched: another model's rows may depend on each other.
-    """
-
-    enabled: bool | None = None
-    max_rows: int = 256
-    tokens: int = 2048
-
-    def __post_init__(self) -> None:
-        for name, value in (("rows", self.max_rows), ("tokens", self.tokens)):
-            if value < 1:
-                raise UserError(f"a batch's limit on {name} must be at least 1, not {value:,}")
 
 
 class Size(NamedTuple):
@@ -61,7 +44,7 @@ def row_lengths(inputs: Arrays) -> list[int]:
     return [max(sum(row), 1) for row in zip(*columns, strict=True)]
 
 
-def work_of(inputs: Arrays) -> int:
+def count_tokens(inputs: Arrays) -> int:
     """About how many tokens there are, in inputs of any shapes."""
     return sum(sum(map(_tokens, x.flat)) if x.dtype.kind == "O" else x.size for x in inputs.values())
 
@@ -91,11 +74,11 @@ def choose(sizes: Sequence[Size | None], batching: Batching) -> list[int]:
     return chosen
 
 
-def join(calls: Sequence[Arrays]) -> Arrays:
+def merge(calls: Sequence[Arrays]) -> Arrays:
     return {name: np.concatenate([inputs[name] for inputs in calls]) for name in calls[0]}
 
 
-def part(outputs: Arrays, rows: Sequence[int]) -> list[Arrays] | None:
+def split(outputs: Arrays, rows: Sequence[int]) -> list[Arrays] | None:
     """Each call's own rows, or None if an output does not have one for each row of the batch."""
     ends = np.cumsum(rows).tolist()
     if any(array.shape[:1] != (ends[-1],) for array in outputs.values()):
@@ -104,3 +87,64 @@ def part(outputs: Arrays, rows: Sequence[int]) -> list[Arrays] | None:
         {name: array[end - count : end] for name, array in outputs.items()}
         for count, end in zip(rows, ends, strict=True)
     ]
+
+
+class Slices:
+    """Rows of like length go together, longest first. A slice is one batch's worth, or else a single row."""
+
+    def __init__(self, inputs: Arrays, lengths: np.ndarray, batching: Batching) -> None:
+        self._inputs, self._batching = inputs, batching
+        self._order = np.argsort(-lengths, kind="stable")
+        self._lengths = lengths[self._order]
+        self._done = 0
+        self._answered: list[tuple[np.ndarray, Arrays]] = []
+        self._shapes: dict[str, tuple[int, ...]] = {}
+
+    @property
+    def is_done(self) -> bool:
+        return self._done == len(self._order)
+
+    @property
+    def longest(self) -> int:
+        """The length of the longest row that is left."""
+        return int(self._lengths[self._done])
+
+    @property
+    def tokens_left(self) -> int:
+        return int(self._lengths[self._done :].sum())
+
+    @property
+    def reply_values(self) -> int:
+        """The size of the whole reply, at the widths seen so far."""
+        return sum(map(prod, self._shapes.values()))
+
+    def next_inputs(self) -> Arrays:
+        rows = self._next_rows()
+        return {name: array[rows] for name, array in self._inputs.items()}
+
+    def add(self, outputs: Arrays, may_pad: bool) -> bool:
+        """Keep the next slice's outputs. False if they cannot be joined to the others."""
+        rows = self._next_rows()
+        for name, array in outputs.items():
+            widths = self._shapes.get(name, array.shape)[1:]
+            if array.shape[:1] != rows.shape or (widths != array.shape[1:] and not may_pad):
+                return False
+            self._shapes[name] = (len(self._order), *map(max, widths, array.shape[1:]))
+        self._answered.append((rows, outputs))
+        self._done += len(rows)
+        return True
+
+    def joined(self) -> Arrays:
+        """In the request's order, padded as our exports pad: with zeros and empty strings."""
+        whole = {}
+        for name, shape in self._shapes.items():
+            dtype = self._answered[0][1][name].dtype
+            whole[name] = np.full(shape, b"" if dtype.kind == "O" else 0, dtype)
+            for rows, outputs in self._answered:
+                widths = [slice(width) for width in outputs[name].shape[1:]]
+                whole[name][:, *widths][rows] = outputs[name]
+        return whole
+
+    def _next_rows(self) -> np.ndarray:
+        count = min(max(self._batching.tokens // self.longest, 1), self._batching.max_rows)
+        return self._order[self._done : self._done + count]

@@ -1,17 +1,18 @@
-"""The stock server's batching, monitoring and SSL files, which are text protobufs."""
+"""The stock server's model, batching, monitoring and SSL files, which are text protobufs."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from tensorflow_serving.config.model_server_config_pb2 import TENSORFLOW, ModelServerConfig
 
+from xlnet_ernie.client.tls import File
 from xlnet_ernie.errors import FileError, UserError
-from xlnet_ernie.server.batching import Batching
-from xlnet_ernie.server.limits import Limits
-from xlnet_ernie.server.options import METRICS_PATH
-from xlnet_ernie.server.tls import Tls
+from xlnet_ernie.server.folders import local_path
+from xlnet_ernie.server.settings import METRICS_PATH, Batching, Limits, Tls
 
 # tensorflow-serving-api lacks these messages. The text form needs only their fields' names and types.
 _MESSAGES = {
@@ -41,7 +42,64 @@ _MESSAGES = {
 MAX_FILE_BYTES = 16 * 2**20
 
 
-def parse_file(path: Path, message: Any, *, secret: bool = False) -> Any:
+@dataclass(frozen=True)
+class ModelConfig:
+    """Serve the `latest` highest versions, or all if that is None, out of the `specific` ones if given."""
+
+    name: str
+    folder: Path
+    latest: int | None = 1
+    specific: frozenset[int] | None = None
+    labels: Mapping[str, int] = field(default_factory=dict)
+    asks_for_request_logs: bool = False
+
+    def allows(self, version: int) -> bool:
+        return self.specific is None or version in self.specific
+
+
+def read_config_file(path: Path) -> list[ModelConfig]:
+    message = _parse_file(path, ModelServerConfig())
+    try:
+        return read_config(message)
+    except UserError as error:
+        raise FileError(path, str(error)) from None
+
+
+def read_config(message: Any) -> list[ModelConfig]:
+    if message.WhichOneof("config") != "model_config_list":
+        raise UserError("the config must hold a model_config_list")
+    models: dict[str, ModelConfig] = {}
+    for number, given in enumerate(message.model_config_list.config, 1):
+        if not given.name:
+            raise UserError(f"model {number} has no name")
+        if given.name in models:
+            raise UserError(f"model {given.name!r} is listed twice")
+        try:
+            models[given.name] = _read_model(given)
+        except UserError as error:
+            raise UserError(f"model {given.name!r}: {error}") from None
+    return list(models.values())
+
+
+def _read_model(given: Any) -> ModelConfig:
+    platform = given.model_platform or ("tensorflow" if given.model_type == TENSORFLOW else "")
+    if platform != "tensorflow":
+        raise UserError(f'model_platform must be "tensorflow", not "{platform}"')
+    folder = local_path(given.base_path)
+    if not folder.is_absolute():
+        raise UserError(f"base_path must be an absolute path, not {given.base_path!r}")
+    policy = given.model_version_policy
+    latest = None if policy.HasField("all") else policy.latest.num_versions or 1
+    specific = None
+    if policy.HasField("specific"):
+        latest, specific = None, frozenset(policy.specific.versions)
+        if not specific:
+            raise UserError("the policy `specific` names no version")
+    labels = dict(given.version_labels)
+    return ModelConfig(given.name, folder, latest, specific, labels, given.HasField("logging_config"))
+
+
+def _parse_file(path: Path, message: Any, *, secret: bool = False) -> Any:
     """Fill `message` from a file. The parser's complaints quote the file, so a secret one gets none."""
     try:
         with path.open("rb") as file:
@@ -59,9 +117,9 @@ def parse_file(path: Path, message: Any, *, secret: bool = False) -> Any:
         raise FileError(path, problem, error.GetLine()) from None
 
 
-def read_batching(path: Path, batching: Batching, limits: Limits) -> tuple[Batching, Limits]:
+def read_batching(file: File, batching: Batching, limits: Limits) -> tuple[Batching, Limits]:
     """The same settings, with the file's batch size and number of threads."""
-    given = parse_file(path, _message("BatchingParameters"))
+    given = _parse_file(path := local_path(file), _message("BatchingParameters"))
     is_split = given.enable_large_batch_splitting.value and given.HasField("max_execution_batch_size")
     size = "max_execution_batch_size" if is_split else "max_batch_size"
     try:
@@ -74,14 +132,14 @@ def read_batching(path: Path, batching: Batching, limits: Limits) -> tuple[Batch
     return batching, limits
 
 
-def read_metrics_path(path: Path) -> str | None:
+def read_metrics_path(file: File) -> str | None:
     """None if the file does not enable them."""
-    prometheus = parse_file(path, _message("MonitoringConfig")).prometheus_config
+    prometheus = _parse_file(local_path(file), _message("MonitoringConfig")).prometheus_config
     return (prometheus.path or METRICS_PATH) if prometheus.enable else None
 
 
-def read_ssl(path: Path) -> Tls:
-    given = parse_file(path, _message("SSLConfig"), secret=True)
+def read_ssl(file: File) -> Tls:
+    given = _parse_file(path := local_path(file), _message("SSLConfig"), secret=True)
     for name in ("server_key", "server_cert", *["custom_ca"] * given.client_verify):
         if b"-----BEGIN " not in getattr(given, name):
             raise FileError(path, f"{name} must hold PEM text itself, with \\n for each line break")

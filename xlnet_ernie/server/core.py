@@ -10,40 +10,40 @@ from grpc import StatusCode
 from tensorflow_serving.apis.get_model_metadata_pb2 import SignatureDefMap
 from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
 
-from xlnet_ernie.server.batching import Arrays, Batching
-from xlnet_ernie.server.catalog import Catalog
-from xlnet_ernie.server.limits import Limits
+from xlnet_ernie.server.batching import Arrays
+from xlnet_ernie.server.config_files import read_config
+from xlnet_ernie.server.manager import ModelManager
+from xlnet_ernie.server.memory import MemoryBudget
 from xlnet_ernie.server.metrics import Metrics
 from xlnet_ernie.server.model import Model
-from xlnet_ernie.server.model_config import read_config
-from xlnet_ernie.server.options import Options
-from xlnet_ernie.server.room import Room
-from xlnet_ernie.server.status import Refusal, as_refusal, invalid
+from xlnet_ernie.server.scheduler import BatchScheduler, PredictFuture
+from xlnet_ernie.server.settings import Batching, Limits, Options
+from xlnet_ernie.server.status import RequestError, as_request_error, invalid
 from xlnet_ernie.server.versions import Versions
-from xlnet_ernie.server.work import Answer, WorkQueue
 
 log = logging.getLogger(__name__)
 
 
-class Core:
+class ServerCore:
     """Each `spec` below is a ModelSpec message."""
 
     def __init__(
-        self, catalog: Catalog, metrics: Metrics, limits: Limits, batching: Batching, options: Options
+        self, manager: ModelManager, metrics: Metrics, limits: Limits, batching: Batching, options: Options
     ) -> None:
-        self.catalog, self.metrics, self.limits, self.options = catalog, metrics, limits, options
+        self.manager, self.metrics, self.limits, self.options = manager, metrics, limits, options
         self.stopping = False
-        self.room = Room(limits)
-        self.queue = WorkQueue(limits, batching, metrics.batch)
-        metrics.depth.set_function(lambda: self.queue.depth)
-        metrics.served = lambda: [(name, n) for name, each in catalog.models.items() for n in each.loaded]
+        self.memory = MemoryBudget(limits)
+        self.scheduler = BatchScheduler(limits, batching, metrics.batch)
+        metrics.depth.set_function(lambda: self.scheduler.depth)
+        metrics.served = lambda: [(name, n) for name, each in manager.models.items() for n in each.loaded]
 
     @property
     def ready(self) -> bool:
-        return self.catalog.ready and not self.stopping
+        """Every configured model has a version, and no stop has begun."""
+        return self.manager.ready and not self.stopping
 
     def model(self, spec: Any) -> Model:
-        versions = _versions(spec, self.catalog.models)
+        versions = _versions(spec, self.manager.models)
         number = spec.version.value if spec.HasField("version") else None
         if spec.HasField("version_label"):
             if spec.version_label not in versions.config.labels:
@@ -62,13 +62,13 @@ class Core:
             yield
             code = StatusCode.OK
         except Exception as error:
-            refusal = as_refusal(error)
-            code = refusal.code
-            if refusal is error:
+            failure = as_request_error(error)
+            code = failure.code
+            if failure is error:
                 raise
-            raise refusal from None
+            raise failure from None
         finally:
-            name = spec.name if spec.name in self.catalog.models else ""
+            name = spec.name if spec.name in self.manager.models else ""
             self.metrics.request(name, entrypoint, code, time.monotonic() - started)
 
     def predict(
@@ -78,14 +78,14 @@ class Core:
         inputs: Arrays,
         outputs: Sequence[str] = (),
         timeout: float | None = None,
-    ) -> Answer:
-        """Check a call and queue it. Cancelling the answer withdraws it."""
+    ) -> PredictFuture:
+        """Check a call and queue it. Cancelling the future withdraws it."""
         model.check(signature, inputs, outputs)
         for name, array in inputs.items():
             self.limits.check(name, array)
             if model.is_ours and array.ndim == 2:
                 self.limits.check_lists(name, array)
-        return self.queue.submit(model, signature, inputs, outputs, timeout)
+        return self.scheduler.submit(model, signature, inputs, outputs, timeout)
 
     def metadata(self, spec: Any) -> tuple[int, Any]:
         """The resolved version, and its SignatureDefMap."""
@@ -96,7 +96,7 @@ class Core:
         """Every version seen, highest first, or the one asked for. Stock ignores labels here too."""
         reply = GetModelStatusResponse()
         wanted = spec.version.value if spec.HasField("version") else None
-        versions = _versions(spec, self.catalog.removed | self.catalog.models)
+        versions = _versions(spec, self.manager.removed | self.manager.models)
         for number, status in sorted(versions.statuses.items(), reverse=True):
             if wanted in (None, number):
                 error = {"error_code": status.code.value[0], "error_message": status.message}
@@ -108,9 +108,11 @@ class Core:
     def reload(self, config: Any) -> None:
         """Replace the list of models with that of a ModelServerConfig."""
         if not self.options.allow_reload:
-            raise Refusal(StatusCode.UNIMPLEMENTED, "reloading is off. `serve --allow-reload` turns it on.")
-        self.catalog.apply(read_config(config))
-        log.info("Applied a reload request. The models are %s", list(self.catalog.models))
+            raise RequestError(
+                StatusCode.UNIMPLEMENTED, "reloading is off. `serve --allow-reload` turns it on."
+            )
+        self.manager.apply(read_config(config))
+        log.info("Applied a reload request. The models are %s", list(self.manager.models))
 
 
 def _versions(spec: Any, models: Mapping[str, Versions]) -> Versions:
@@ -121,6 +123,6 @@ def _versions(spec: Any, models: Mapping[str, Versions]) -> Versions:
     return models[spec.name]
 
 
-def _not_found(name: str, version: int | None) -> Refusal:
+def _not_found(name: str, version: int | None) -> RequestError:
     wanted = f"Latest({name})" if version is None else f"Specific({name}, {version})"
-    return Refusal(StatusCode.NOT_FOUND, f"Servable not found for request: {wanted}")
+    return RequestError(StatusCode.NOT_FOUND, f"Servable not found for request: {wanted}")

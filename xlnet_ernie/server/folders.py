@@ -7,7 +7,7 @@ from pathlib import Path
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.files import as_path
 
-Stamp = frozenset[tuple[Path, int, int]]
+Fingerprint = frozenset[tuple[Path, int, int]]
 
 
 def local_path(given: str | os.PathLike[str]) -> Path:
@@ -44,7 +44,7 @@ def check_model_folder(folder: Path) -> None:
     raise FileError(folder, "holds no numbered SavedModel. `xlnet-ernie export MODEL --out DIR` writes one.")
 
 
-def stamp(version: Path) -> Stamp:
+def fingerprint(version: Path) -> Fingerprint:
     """A value that changes when any file in the folder does."""
     files = ((path, path.stat()) for path in version.rglob("*") if path.is_file())
     return frozenset((path, stat.st_size, stat.st_ctime_ns) for path, stat in files)

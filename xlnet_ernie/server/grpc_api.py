@@ -2,14 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import partial, wraps
 from typing import Any, TypeVar
 
 import grpc
-from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2_grpc
+from grpc_health.v1.health_pb2 import HealthCheckResponse
 from grpc_reflection.v1alpha import reflection
 from tensorflow_serving.apis import (
     model_service_pb2,
@@ -20,25 +20,19 @@ from tensorflow_serving.apis import (
 from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataResponse
 from tensorflow_serving.apis.model_management_pb2 import ReloadConfigResponse
 from tensorflow_serving.apis.model_pb2 import ModelSpec
-from tensorflow_serving.apis.predict_pb2 import PredictRequest, PredictResponse
+from tensorflow_serving.apis.predict_pb2 import PredictResponse
 
 from xlnet_ernie.client.protocol import SERVED_MODEL_KEY
 from xlnet_ernie.client.tensors import write_tensor
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.server.addresses import address
-from xlnet_ernie.server.arrivals import Arrivals
 from xlnet_ernie.server.batching import Arrays
-from xlnet_ernie.server.core import Core
-from xlnet_ernie.server.health import GrpcHealth
-from xlnet_ernie.server.inputs import claimed_bytes, read_inputs
-from xlnet_ernie.server.limits import Limits
-from xlnet_ernie.server.model import signature_name
-from xlnet_ernie.server.room import REPLY_BYTES_PER_VALUE, SMALL_BYTES, Claim
-from xlnet_ernie.server.shedding import Shedder
-from xlnet_ernie.server.status import Refusal, as_refusal, invalid, unimplemented
-from xlnet_ernie.server.tls import Tls
-from xlnet_ernie.server.wire import check_counts
-from xlnet_ernie.server.work import Answer
+from xlnet_ernie.server.core import ServerCore
+from xlnet_ernie.server.grpc_admission import LoadShedder, ReceiveWatchdog, parse_predict
+from xlnet_ernie.server.memory import REPLY_BYTES_PER_VALUE, SMALL_BYTES, Reservation
+from xlnet_ernie.server.model import claimed_bytes, read_inputs, signature_name
+from xlnet_ernie.server.scheduler import PredictFuture
+from xlnet_ernie.server.settings import Tls
+from xlnet_ernie.server.status import as_request_error, invalid, unimplemented
 
 # Reflection finds a service only once its descriptor is imported, which the stubs do not do.
 SERVICES = (
@@ -55,15 +49,17 @@ Method = Callable[[Any, Any, Any], Any]
 
 
 def _with_status(method: Method) -> Method:
+    """Turns what the method raises into the call's status."""
+
     @wraps(method)
     def answer(self: "Services", request: Any, context: Any) -> Any:
         try:
             return method(self, request, context)
         except Exception as error:
-            refusal = as_refusal(error)
-            code, message = refusal.code, str(refusal)
-            del refusal  # Its traceback holds this frame, and that cycle would keep the request in memory.
-        names = list(self.core.catalog.models)
+            failure = as_request_error(error)
+            code, message = failure.code, str(failure)
+            del failure  # Its traceback holds this frame, and that cycle would keep the request in memory.
+        names = list(self.core.manager.models)
         if code == grpc.StatusCode.NOT_FOUND and len(names) == 1 and self.core.ready:
             context.set_trailing_metadata([(SERVED_MODEL_KEY, names[0].encode())])
         return context.abort(code, message)
@@ -71,63 +67,61 @@ def _with_status(method: Method) -> Method:
     return answer
 
 
-def _parsed(message: bytes, limits: Limits) -> Any:
-    try:
-        if len(message) > SMALL_BYTES:
-            check_counts(message, PredictRequest.DESCRIPTOR, limits)
-        return PredictRequest.FromString(message)
-    except DecodeError:
-        raise Refusal(grpc.StatusCode.INTERNAL, "the message is not a PredictRequest") from None
-
-
 class Services(
     prediction_service_pb2_grpc.PredictionServiceServicer, model_service_pb2_grpc.ModelServiceServicer
 ):
-    def __init__(self, core: Core) -> None:
+    """A method for each call, under the name that its .proto file gives it."""
+
+    def __init__(self, core: ServerCore) -> None:
         self.core = core
 
     @_with_status
     def Predict(self, received: list[bytes], context: Any) -> bytes:
         """Takes and gives bytes, so that a large request is held once: as its message, then as arrays."""
-        spec, claim, room = ModelSpec(), Claim(context.cancel), self.core.room
+        spec, reservation, memory = ModelSpec(), Reservation(context.cancel), self.core.memory
         with self.core.counted(spec, "GRPC"):
-            if not context.add_callback(partial(room.release, claim)):
+            if not context.add_callback(partial(memory.release, reservation)):
                 raise CancelledError
-            room.hold(claim, size := len(received[0]))
-            answer = self._do(size, context, partial(self._queue, received, spec, claim, context))
-            if not context.add_callback(answer.cancel):
-                answer.cancel()
-            outputs = answer.result()
-            room.hold(claim, size := REPLY_BYTES_PER_VALUE * sum(array.size for array in outputs.values()))
-            written = self._do(size, context, partial(self._write, spec, outputs))
-            claim.waits_from = time.monotonic()
+            memory.reserve(reservation, size := len(received[0]))
+            future = self._offload(size, context, partial(self._submit, received, spec, reservation, context))
+            if not context.add_callback(future.cancel):
+                future.cancel()
+            outputs = future.result()
+            memory.reserve(
+                reservation, size := REPLY_BYTES_PER_VALUE * sum(array.size for array in outputs.values())
+            )
+            written = self._offload(size, context, partial(self._write, spec, outputs))
+            reservation.waits_from = time.monotonic()
             return written
 
-    def _do(self, size: int, context: Any, work: Callable[[], T]) -> T:
+    def _offload(self, size: int, context: Any, job: Callable[[], T]) -> T:
+        """Run a job on `size` bytes: here if that is small, or else in the thread for that size."""
         if size <= SMALL_BYTES:
-            return work()
-        future = self.core.room.thread_for(size).submit(work)
+            return job()
+        future = self.core.memory.thread_for(size).submit(job)
         if not context.add_callback(future.cancel):
             future.cancel()
         return future.result()
 
-    def _queue(self, received: list[bytes], spec: Any, claim: Claim, context: Any) -> Answer:
+    def _submit(
+        self, received: list[bytes], spec: Any, reservation: Reservation, context: Any
+    ) -> PredictFuture:
         """Fills in `spec`, for the reply."""
         core, size = self.core, len(received[0])
-        request = _parsed(received.pop(), core.limits)
+        request = parse_predict(received.pop(), core.limits)
         spec.name = request.model_spec.name
         model, signature = core.model(request.model_spec), signature_name(request.model_spec)
         spec.signature_name, spec.version.value = signature, model.version
         claimed = min(claimed_bytes(request, core.limits), core.limits.request_bytes)
-        core.room.hold(claim, max(size, claimed))
+        core.memory.reserve(reservation, max(size, claimed))
 
-        def queue() -> Answer:
+        def submit() -> PredictFuture:
             inputs, left = read_inputs(request, model, signature, core.limits), context.time_remaining()
             timeout = left if left < NO_DEADLINE else None
             return core.predict(model, signature, inputs, list(request.output_filter), timeout)
 
-        # A large message is in its thread already. A small one may claim a large shape.
-        return queue() if size > SMALL_BYTES else self._do(claimed, context, queue)
+        # A large message is in its thread already. A small one may reservation a large shape.
+        return submit() if size > SMALL_BYTES else self._offload(claimed, context, submit)
 
     def _write(self, spec: Any, outputs: Arrays) -> bytes:
         reply = PredictResponse(model_spec=spec)
@@ -167,41 +161,60 @@ class Services(
         return ReloadConfigResponse(status={"error_code": "OK"})
 
 
-class GrpcApi:
-    """Listens from the moment it is made. With a UNIX socket, port 0 means no TCP port, as in stock."""
+class GrpcHealth:
+    """The whole server goes by the empty name and by the `services`, and each model by its own."""
 
-    def __init__(self, core: Core, host: str, port: int, tls: Tls | None) -> None:
+    def __init__(self, core: ServerCore, services: Iterable[str]) -> None:
+        self.servicer, self._core = health.HealthServicer(), core
+        # The stock server reports the bare names.
+        self._whole = ["", *(name for full in services for name in (full, full.rpartition(".")[2]))]
+        self._reported: dict[str, bool] = {}
+        self.update()
+
+    def update(self) -> None:
+        states = dict.fromkeys(self._reported, False)
+        states |= {name: bool(versions.loaded) for name, versions in self._core.manager.models.items()}
+        states |= dict.fromkeys(self._whole, self._core.manager.ready)
+        for name, ready in states.items() - self._reported.items():
+            self.servicer.set(name, HealthCheckResponse.SERVING if ready else HealthCheckResponse.NOT_SERVING)
+        self._reported = states
+
+
+class GrpcApi:
+    """Listens from the moment it is made. With a UNIX socket, it needs no TCP `address`."""
+
+    def __init__(self, core: ServerCore, address: str | None, tls: Tls | None) -> None:
         limits, unix_socket = core.limits, core.options.grpc_socket
         threads, services = limits.workers + limits.waiting + SPARE_THREADS, Services(core)
         self._threads = ThreadPoolExecutor(threads, "grpc")
-        self._arrivals = Arrivals(core.room, threads - SPARE_THREADS // 2)
+        self._watchdog = ReceiveWatchdog(core.memory, threads - SPARE_THREADS // 2)
         options = {
             "grpc.so_reuseport": 0,  # With it, two servers would silently share one port.
             "grpc.max_receive_message_length": limits.request_bytes,
             "grpc.http2.bdp_probe": 0,  # With it, callers may send megabytes on each call before it is read.
             **core.options.grpc_arguments,
         }
-        shedder = Shedder(core, self._arrivals, services.Predict)
+        shedder = LoadShedder(core, self._watchdog, services.Predict)
         self._server = grpc.server(self._threads, interceptors=[shedder], options=list(options.items()))
         self._health = GrpcHealth(core, SERVICES)
-        core.catalog.on_change = self._health.update
+        core.manager.on_change = self._health.update
         prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(services, self._server)
         model_service_pb2_grpc.add_ModelServiceServicer_to_server(services, self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health.servicer, self._server)
         names = (*SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(names, self._server)
-        self.port = self._listen(address(host, port), tls) if port or not unix_socket else 0
+        self.port = self._listen(address, tls) if address else 0
         if unix_socket:
             self._listen(f"unix:{unix_socket}", tls)
         self._server.start()
-        self._arrivals.start()
+        self._watchdog.start()
 
     def announce_stop(self) -> None:
         self._health.servicer.enter_graceful_shutdown()
 
     def stop(self, grace: float) -> threading.Event:
         """Refuse new calls, and cut open ones after `grace` seconds. The event is set when none is left."""
-        self._arrivals.close()
+        self._watchdog.close()
         stopped: threading.Event = self._server.stop(grace)
         return stopped
 

@@ -1,4 +1,4 @@
-"""One loaded version of a SavedModel, and the calls that fit its signatures."""
+"""One loaded version of a SavedModel: checking calls against its signatures, running them, and warm-up."""
 
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future
@@ -9,17 +9,33 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from grpc import StatusCode
+from tensorflow.core.framework.types_pb2 import DT_STRING
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from xlnet_ernie.client.protocol import DEFAULT_SIGNATURE
-from xlnet_ernie.client.tensors import Signature, TensorSpec, read_signatures
+from xlnet_ernie.client.tensors import (
+    MAX_RANK,
+    Signature,
+    TensorSpec,
+    declared_bytes,
+    read_signatures,
+    read_tensor,
+)
+from xlnet_ernie.errors import UserError
 from xlnet_ernie.runtime.graph_model import GraphModel, Stopper
 from xlnet_ernie.runtime.litert.stored import read_faster_form
-from xlnet_ernie.server.batching import Arrays as Arrays
-from xlnet_ernie.server.options import Options
-from xlnet_ernie.server.status import Refusal, invalid
+from xlnet_ernie.server.batching import Arrays
+from xlnet_ernie.server.settings import Limits, Options
+from xlnet_ernie.server.status import RequestError, invalid
 
 ABOUT_FILE = Path("assets.extra", "xlnet_ernie.json")
 _CODES = {code.value[0]: code for code in StatusCode}
+WARMUP_FILE = Path("assets.extra", "tf_serving_warmup_requests")
+MAX_WARMUP_RECORDS = 1000
+FRAMING_BYTES = 16  # A TFRecord's length and two checksums.
+_UNSERVED_LOGS = ("classify_log", "regress_log", "multi_inference_log")
+# The file is the model's own, so the limits on callers do not bind it.
+_WARMUP_LIMITS = Limits(request_bytes=2**31 - 1, rows=2**31 - 1)
 
 
 class Model:
@@ -29,15 +45,15 @@ class Model:
         options = options or Options()
         self.version = version
         self.is_ours = (folder / ABOUT_FILE).is_file()
-        form = read_faster_form(folder) if options.faster_forms else None
-        if form and form.precision == "float32" and tf.config.list_physical_devices("GPU"):
-            form = None  # LiteRT would leave the GPU idle.
-        self.runs_as = f"LiteRT in {form.precision}" if form else "the plain graph"
-        self._graph = GraphModel(folder, form, (options.intra_op_threads, options.inter_op_threads))
+        litert = read_faster_form(folder) if options.faster_forms else None
+        if litert and litert.precision == "float32" and tf.config.list_physical_devices("GPU"):
+            litert = None  # LiteRT would leave the GPU idle.
+        self.runs_as = f"LiteRT in {litert.precision}" if litert else "the plain graph"
+        self._graph = GraphModel(folder, litert, (options.intra_op_threads, options.inter_op_threads))
         self.signature_defs = self._graph.signature_defs
         self._signatures = read_signatures(self.signature_defs)
         if not self._signatures:
-            raise Refusal(StatusCode.FAILED_PRECONDITION, "the SavedModel has no signature")
+            raise RequestError(StatusCode.FAILED_PRECONDITION, "the SavedModel has no signature")
         callable_defs = {name: self.signature_defs[name] for name in self._signatures}
         self._stopper = Stopper(self._graph.session, callable_defs)
 
@@ -45,7 +61,7 @@ class Model:
         if name not in self._signatures:
             known = ", ".join(self._signatures)
             message = f'Serving signature key "{name}" not found. The signatures are: {known}.'
-            raise Refusal(StatusCode.FAILED_PRECONDITION, message)
+            raise RequestError(StatusCode.FAILED_PRECONDITION, message)
         return self._signatures[name]
 
     def is_batch_major(self, signature: str) -> bool:
@@ -79,17 +95,17 @@ class Model:
         inputs: Arrays,
         outputs: Sequence[str] = (),
         timeout: float | None = None,
-        answer: Future[Arrays] | None = None,
+        future: Future[Arrays] | None = None,
     ) -> Arrays:
-        """Run a call that `check` has passed. Cancelling `answer` stops it, at the next turn of a loop."""
+        """Run a call that `check` has passed. Cancelling `future` stops it, at the next turn of a loop."""
         specs = self.signature(signature).outputs
         # Always every output: each other subset would be a new graph to optimise, and a cold one.
         fetched = [name for name in specs if specs[name].dtype is not None]
         try:
-            with self._stopper.watching(signature, answer) if answer else nullcontext() as beside:
+            with self._stopper.watching(signature, future) if future else nullcontext() as beside:
                 results = self._graph.run(signature, inputs, fetched, timeout, beside)
         except tf.errors.OpError as error:
-            raise runtime_refusal(error) from None
+            raise from_op_error(error) from None
         return {name: np.asarray(results[name], specs[name].dtype) for name in outputs or specs}
 
 
@@ -97,11 +113,11 @@ def signature_name(model_spec: Any) -> str:
     return str(model_spec.signature_name or DEFAULT_SIGNATURE)
 
 
-def runtime_refusal(error: Any) -> Refusal:
+def from_op_error(error: Any) -> RequestError:
     """The runtime's own code and message, without the Python stack that a session adds to them."""
     while isinstance(error.__context__, tf.errors.OpError):
         error = error.__context__
-    return Refusal(_CODES.get(error.error_code, StatusCode.UNKNOWN), error.message)
+    return RequestError(_CODES.get(error.error_code, StatusCode.UNKNOWN), error.message)
 
 
 def _check_input(name: str, array: np.ndarray, spec: TensorSpec) -> None:
@@ -116,3 +132,54 @@ def _check_input(name: str, array: np.ndarray, spec: TensorSpec) -> None:
     if len(spec.shape) != array.ndim or any(size not in (None, actual) for size, actual in sizes):
         shape = [-1 if size is None else size for size in spec.shape]
         raise invalid(f"input {name!r} must have shape {shape}, not {list(array.shape)}")
+
+
+def claimed_bytes(request: Any, limits: Limits) -> int:
+    """What the inputs' shapes reservation, leaving out those that `read_inputs` refuses for it."""
+    return sum(size for size in map(declared_bytes, request.inputs.values()) if size <= limits.request_bytes)
+
+
+def read_inputs(request: Any, model: Model, signature: str, limits: Limits) -> Arrays:
+    """Names and declared shapes are checked before anything is allocated."""
+    model.signature(signature)
+    tensors = {**model.signature_defs[signature].defaults, **request.inputs}
+    model.check_input_names(signature, tensors)
+    if len(tensors) > 1 and claimed_bytes(request, limits) > limits.request_bytes:
+        raise invalid(f"the inputs' shapes need more than the limit of {limits.request_bytes:,} bytes")
+    arrays = {}
+    for name, tensor in tensors.items():
+        shape = [dim.size for dim in tensor.tensor_shape.dim[:MAX_RANK]]
+        limits.check_shape(name, shape, is_text=tensor.dtype == DT_STRING)
+        try:
+            arrays[name] = read_tensor(tensor, limits.request_bytes)
+        except UserError as error:
+            raise invalid(f"input {name!r}: {error}") from None
+    return arrays
+
+
+def warm_up(model: Model, folder: Path) -> int:
+    """Replay the recorded requests, and count them. As in the stock server, a fault in the file raises."""
+    path = (folder / WARMUP_FILE).absolute()
+    if not path.exists():
+        return 0
+    with tf.device("CPU"):
+        records = list(tf.data.TFRecordDataset([str(path)]).take(MAX_WARMUP_RECORDS + 1).as_numpy_iterator())
+    if len(records) > MAX_WARMUP_RECORDS:
+        raise invalid(f"the warm-up file has more than {MAX_WARMUP_RECORDS:,} records")
+    # The reader takes a record that is cut short for the end of the file.
+    if sum(len(record) + FRAMING_BYTES for record in records) != path.stat().st_size:
+        raise invalid("the warm-up file is cut short")
+    replayed = 0
+    for record in map(PredictionLog.FromString, records):
+        kind = record.WhichOneof("log_type")
+        if kind in _UNSERVED_LOGS:
+            continue
+        if kind != "predict_log":
+            raise invalid(f"the warm-up file has a record of an unsupported kind: {kind}")
+        request = record.predict_log.request
+        signature = signature_name(request.model_spec)
+        inputs = read_inputs(request, model, signature, _WARMUP_LIMITS)
+        model.check(signature, inputs, request.output_filter)
+        model.run(signature, inputs, request.output_filter)
+        replayed += 1
+    return replayed

@@ -1,14 +1,12 @@
-"""REST predict, status and metadata, with health and metrics beside them."""
+"""The REST routes: predict, status and metadata, with health and metrics beside them."""
 
 import asyncio
 import json
 import math
-import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
-from urllib.parse import unquote
 
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
@@ -17,19 +15,22 @@ from grpc import StatusCode
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 
 from xlnet_ernie.server.batching import Arrays
-from xlnet_ernie.server.core import Core
-from xlnet_ernie.server.health import HEALTH_PATHS, answer_health
+from xlnet_ernie.server.core import ServerCore
+from xlnet_ernie.server.http_port import ANY_PATH, Route
+from xlnet_ernie.server.memory import MEDIUM_BYTES, REPLY_BYTES_PER_VALUE, Reservation
 from xlnet_ernie.server.metrics import CONTENT_TYPE
 from xlnet_ernie.server.model import Model
 from xlnet_ernie.server.rest_json import NOT_AS_ENCODED, Call, inflate, read_call, write_reply
-from xlnet_ernie.server.room import MEDIUM_BYTES, REPLY_BYTES_PER_VALUE, Claim
-from xlnet_ernie.server.status import FULL, Refusal, as_refusal, invalid, unimplemented
-from xlnet_ernie.server.work import Answer
+from xlnet_ernie.server.scheduler import PredictFuture
+from xlnet_ernie.server.status import FULL, RequestError, as_request_error, invalid, unimplemented
 
 T = TypeVar("T")
-_PATH = re.compile(
-    r"/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]{1,19})|/labels/(?P<label>[^/:]+))?"
-    r"(?P<action>/metadata|:predict|:classify|:regress|)"
+JsonHandler = Callable[[web.Request], Awaitable[str | bytearray]]
+_MODEL = "/v1/models/{name:[^/]+}"
+_MODEL_PATHS = (_MODEL, _MODEL + "/versions/{version:[0-9]{1,19}}", _MODEL + "/labels/{label:[^/]+}")
+_MALFORMED = (
+    "Malformed request. Use GET /v1/models/NAME, GET /v1/models/NAME/metadata "
+    "or POST /v1/models/NAME:predict."
 )
 _HTTP_CODES = {
     StatusCode.INVALID_ARGUMENT: 400,
@@ -59,7 +60,7 @@ REPLY_PIECE_BYTES = 64 * 1024
 QUEUE_MARGIN_SECONDS = 0.1
 
 
-class _TooLarge(Refusal):
+class _TooLarge(RequestError):
     """The only RESOURCE_EXHAUSTED that is not a 429, since trying again cannot help."""
 
     def __init__(self, limit: int) -> None:
@@ -69,142 +70,175 @@ class _TooLarge(Refusal):
 class RestApi:
     """For one event loop."""
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: ServerCore) -> None:
         self._core = core
         self._held = 0  # predict requests that have arrived, and are not yet answered
 
-    async def answer(self, request: web.BaseRequest) -> web.Response:
-        options = self._core.options
-        if request.path in HEALTH_PATHS:
-            return await answer_health(self._core, request)
-        if request.path == options.metrics_path and request.method == "GET":
-            text = await asyncio.to_thread(self._core.metrics.text)
-            return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
-        headers = _CORS if options.cors else None
+    def routes(self) -> list[Route]:
+        """A handler in `api` returns its reply's JSON, or raises a RequestError."""
+        api: list[tuple[str, str, JsonHandler]] = []
+        for model in _MODEL_PATHS:
+            api += [
+                ("GET", model, self._status),
+                ("GET", model + "/metadata", self._metadata),
+                ("POST", model + ":predict", self._predict),
+                ("POST", model + ":{method:classify|regress}", self._unimplemented),
+            ]
+        api.append(("*", ANY_PATH, self._unknown))
+        routes = _health_routes(self._core)
+        routes += [(method, path, partial(self._respond, handler)) for method, path, handler in api]
+        if path := self._core.options.metrics_path:
+            routes.insert(0, ("GET", path, self._metrics))
+        return routes
+
+    async def _respond(self, handler: JsonHandler, request: web.Request) -> web.Response:
+        headers = _CORS if self._core.options.cors else None
         try:
-            is_preflight = options.cors and request.method == "OPTIONS" and "Origin" in request.headers
-            reply = "{}" if is_preflight else await self._route(request)
+            reply = await handler(request)
             body = reply.encode() if isinstance(reply, str) else reply
             return web.Response(body=body, headers=headers, content_type="application/json", charset="utf-8")
         except Exception as error:
-            status, message = _failure(as_refusal(error))
+            status, message = _failure(as_request_error(error))
         return web.json_response({"error": message}, status=status, headers=headers)
 
-    async def _route(self, request: web.BaseRequest) -> str | bytearray:
-        if not request.path.startswith("/v1/"):
-            raise Refusal(StatusCode.NOT_FOUND, "Nothing is here. Models are under /v1/models/NAME.")
-        path = _PATH.fullmatch(request.rel_url.raw_path)
-        if not path or request.method != ("POST" if path["action"].startswith(":") else "GET"):
-            raise invalid(
-                "Malformed request. Use GET /v1/models/NAME, GET /v1/models/NAME/metadata "
-                "or POST /v1/models/NAME:predict."
-            )
-        spec = _model_spec(path)
-        match path["action"]:
-            case "":
-                return json.dumps(_as_json(self._core.status(spec)))
-            case "/metadata":
-                version, signatures = self._core.metadata(spec)
-                resolved = {"name": spec.name, "signature_name": "", "version": str(version)}
-                metadata = {"signature_def": _as_json(signatures)}
-                return json.dumps({"model_spec": resolved, "metadata": metadata})
-            case ":predict":
-                with self._core.counted(spec, "REST"):
-                    return await self._predict(request, spec)
-            case action:
-                raise unimplemented(action[1:].capitalize())
+    async def _metrics(self, request: web.Request) -> web.Response:
+        text = await asyncio.to_thread(self._core.metrics.text)
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
 
-    async def _predict(self, request: web.BaseRequest, spec: Any) -> bytearray:
+    async def _status(self, request: web.Request) -> str:
+        return json.dumps(_as_json(self._core.status(_model_spec(request))))
+
+    async def _metadata(self, request: web.Request) -> str:
+        version, signatures = self._core.metadata(spec := _model_spec(request))
+        resolved = {"name": spec.name, "signature_name": "", "version": str(version)}
+        return json.dumps({"model_spec": resolved, "metadata": {"signature_def": _as_json(signatures)}})
+
+    async def _unimplemented(self, request: web.Request) -> str:
+        raise unimplemented(request.match_info["method"].capitalize())
+
+    async def _unknown(self, request: web.Request) -> str:
+        if self._core.options.cors and request.method == "OPTIONS" and "Origin" in request.headers:
+            return "{}"  # a browser's preflight
+        if request.path.startswith("/v1/"):
+            raise invalid(_MALFORMED)
+        raise RequestError(StatusCode.NOT_FOUND, "Nothing is here. Models are under /v1/models/NAME.")
+
+    async def _predict(self, request: web.Request) -> bytearray:
+        with self._core.counted(spec := _model_spec(request), "REST"):
+            return await self._run(request, spec)
+
+    async def _run(self, request: web.Request, spec: Any) -> bytearray:
         core = self._core
         if core.stopping:
-            raise Refusal(StatusCode.UNAVAILABLE, "the server is stopping")
-        seconds, claim = core.options.rest_timeout_seconds or None, self._claim(request)
-        answer: Answer | None = None
+            raise RequestError(StatusCode.UNAVAILABLE, "the server is stopping")
+        seconds, reservation = core.options.rest_timeout_seconds or None, self._reserve(request)
+        future: PredictFuture | None = None
         places = 0
         try:
             async with asyncio.timeout(seconds):
-                body = await self._read(request, claim)
+                body = await self._read(request, reservation)
                 if self._held >= core.limits.workers + core.limits.waiting:
-                    raise Refusal(StatusCode.UNAVAILABLE, FULL)
+                    raise RequestError(StatusCode.UNAVAILABLE, FULL)
                 self._held += (places := 1)
                 model = core.model(spec)
-                call = await self._parse(request, body, model, claim)
+                call = await self._parse(request, body, model, reservation)
                 del body
                 timeout, by_row = seconds and seconds + QUEUE_MARGIN_SECONDS, call.by_row
-                answer = core.predict(model, call.signature, call.inputs, (), timeout)
+                future = core.predict(model, call.signature, call.inputs, (), timeout)
                 del call
-                outputs = await asyncio.wrap_future(answer)
+                outputs = await asyncio.wrap_future(future)
         except TimeoutError:
-            if answer is not None and answer.cancel() and not answer.has_begun:
+            if future is not None and future.cancel() and not future.has_begun:
                 problem = f"the request waited in the queue for the whole timeout of {seconds:g} seconds"
-                raise Refusal(StatusCode.RESOURCE_EXHAUSTED, problem) from None
-            raise Refusal(StatusCode.DEADLINE_EXCEEDED, f"no answer within {seconds:g} seconds") from None
+                raise RequestError(StatusCode.RESOURCE_EXHAUSTED, problem) from None
+            raise RequestError(
+                StatusCode.DEADLINE_EXCEEDED, f"no answer within {seconds:g} seconds"
+            ) from None
         finally:
             self._held -= places
-        return await self._write(outputs, by_row, claim)
+        return await self._write(outputs, by_row, reservation)
 
-    def _claim(self, request: web.BaseRequest) -> Claim:
+    def _reserve(self, request: web.Request) -> Reservation:
         """It lasts as long as the request's task, which ends when the reply has been sent."""
         transport, task = request.transport, asyncio.current_task()
         if transport is None or task is None:
             raise invalid(NOT_AS_ENCODED)
-        claim = Claim(partial(task.get_loop().call_soon_threadsafe, transport.abort))
-        task.add_done_callback(lambda _: self._core.room.release(claim))
-        return claim
+        reservation = Reservation(partial(task.get_loop().call_soon_threadsafe, transport.abort))
+        task.add_done_callback(lambda _: self._core.memory.release(reservation))
+        return reservation
 
-    async def _read(self, request: web.BaseRequest, claim: Claim) -> bytearray:
+    async def _read(self, request: web.Request, reservation: Reservation) -> bytearray:
         most, body = self._core.limits.request_bytes, bytearray()
         if (request.content_length or 0) > most:
             raise _TooLarge(most)
-        claim.waits_from = time.monotonic()
+        reservation.waits_from = time.monotonic()
         try:
             async for chunk in request.content.iter_any():
                 if len(body) + len(chunk) > most:
                     raise _TooLarge(most)
-                self._core.room.hold(claim, len(body) + len(chunk))
+                self._core.memory.reserve(reservation, len(body) + len(chunk))
                 body += chunk
         except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
             raise invalid(NOT_AS_ENCODED) from None
-        claim.waits_from = math.inf
+        reservation.waits_from = math.inf
         return body
 
-    async def _parse(self, request: web.BaseRequest, body: bytearray, model: Model, claim: Claim) -> Call:
+    async def _parse(
+        self, request: web.Request, body: bytearray, model: Model, reservation: Reservation
+    ) -> Call:
         """A compressed body's size is not known, so it is tried as small, as medium, and then as large."""
         limits, encoding = self._core.limits, request.headers.get("Content-Encoding", "").lower()
         if encoding in ("", "identity"):
-            return await self._do(len(body), read_call, body, model, limits)
+            return await self._offload(len(body), read_call, body, model, limits)
         if encoding not in ("gzip", "deflate"):
             raise invalid("the body's Content-Encoding must be gzip or deflate")
 
         def read(most: int) -> Call | None:
             if (content := inflate(body, min(most, limits.request_bytes))) is None:
                 return None
-            self._core.room.hold(claim, len(content))
+            self._core.memory.reserve(reservation, len(content))
             return read_call(content, model, limits)
 
         for most in (SMALL_BODY_BYTES, MEDIUM_BYTES, limits.request_bytes):
-            if len(body) <= most and (call := await self._do(most, read, most)):
+            if len(body) <= most and (call := await self._offload(most, read, most)):
                 return call
         raise _TooLarge(limits.request_bytes)
 
-    async def _write(self, outputs: Arrays, by_row: bool, claim: Claim) -> bytearray:
+    async def _write(self, outputs: Arrays, by_row: bool, reservation: Reservation) -> bytearray:
         values, pieces = sum(array.size for array in outputs.values()), write_reply(outputs, by_row)
         if values <= SMALL_REPLY_VALUES:
             reply = bytearray("".join(pieces).encode())
         else:
-            self._core.room.hold(claim, values * REPLY_BYTES_PER_VALUE)
+            self._core.memory.reserve(reservation, values * REPLY_BYTES_PER_VALUE)
             reply = bytearray()
-            while some := await self._do(MEDIUM_BYTES, _some_of, pieces):
+            while some := await self._offload(MEDIUM_BYTES, _some_of, pieces):
                 reply += some
                 if len(some) < REPLY_PIECE_BYTES:
                     break
-        claim.waits_from = time.monotonic()
+        reservation.waits_from = time.monotonic()
         return reply
 
-    async def _do(self, size: int, work: Callable[..., T], *arguments: Any) -> T:
+    async def _offload(self, size: int, job: Callable[..., T], *arguments: Any) -> T:
+        """Run a job on `size` bytes: here if that is small, or else in the thread for that size."""
         if size <= SMALL_BODY_BYTES:
-            return work(*arguments)
-        return await asyncio.wrap_future(self._core.room.thread_for(size).submit(work, *arguments))
+            return job(*arguments)
+        return await asyncio.wrap_future(self._core.memory.thread_for(size).submit(job, *arguments))
+
+
+def health_port_routes(core: ServerCore) -> list[Route]:
+    async def unknown(request: web.Request) -> web.Response:
+        return web.json_response({"error": "Use GET /health/live or /health/ready."}, status=404)
+
+    return [*_health_routes(core), ("*", ANY_PATH, unknown)]
+
+
+def _health_routes(core: ServerCore) -> list[Route]:
+    async def answer(request: web.Request) -> web.Response:
+        if request.match_info["probe"] == "live" or core.ready:
+            return web.json_response({"status": "SERVING"})
+        return web.json_response({"status": "NOT_SERVING"}, status=503)
+
+    return [(method, "/health/{probe:live|ready}", answer) for method in ("GET", "HEAD")]
 
 
 def _some_of(pieces: Iterator[str]) -> bytearray:
@@ -216,21 +250,20 @@ def _some_of(pieces: Iterator[str]) -> bytearray:
     return some
 
 
-def _failure(refusal: Refusal) -> tuple[int, str]:
-    return 413 if isinstance(refusal, _TooLarge) else _HTTP_CODES.get(refusal.code, 500), str(refusal)
+def _failure(error: RequestError) -> tuple[int, str]:
+    return 413 if isinstance(error, _TooLarge) else _HTTP_CODES.get(error.code, 500), str(error)
 
 
-def _model_spec(path: re.Match[str]) -> Any:
-    def text(part: str) -> str:
-        return unquote(part.encode("utf-8", "replace"))
-
-    spec = ModelSpec(name=text(path["name"]))
-    if path["version"]:
+def _model_spec(request: web.Request) -> Any:
+    # A colon in a name must be escaped. The router sees the path with its escapes decoded.
+    if request.rel_url.raw_path.count(":") > (1 if request.method == "POST" else 0):
+        raise invalid(_MALFORMED)
+    path = {key: part.encode("utf-8", "replace").decode() for key, part in request.match_info.items()}
+    spec = ModelSpec(name=path["name"], version_label=path.get("label"))
+    if "version" in path:
         if int(path["version"]) >= 2**63:
             raise invalid("the version does not fit an int64")
         spec.version.value = int(path["version"])
-    if path["label"]:
-        spec.version_label = text(path["label"])
     return spec
 
 

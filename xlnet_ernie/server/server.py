@@ -1,25 +1,22 @@
 """Starting and stopping the parts of a server, in the right order."""
 
+import errno
 import logging
 import os
+import socket
 import time
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from xlnet_ernie.errors import FileError, UserError
-from xlnet_ernie.server.addresses import address, check_socket_path, listen
-from xlnet_ernie.server.batching import Batching
+from xlnet_ernie.server.config_files import ModelConfig, read_config_file
 from xlnet_ernie.server.folders import check_model_folder, local_path
-from xlnet_ernie.server.limits import Limits
-from xlnet_ernie.server.model_config import ModelConfig, read_config_file
-from xlnet_ernie.server.options import LAST_REPLY_SECONDS, Options, check_amount
-from xlnet_ernie.server.status import Refusal
-from xlnet_ernie.server.tls import Tls
+from xlnet_ernie.server.settings import LAST_REPLY_SECONDS, Batching, Limits, Options, Tls, check_amount
+from xlnet_ernie.server.status import RequestError
 
 if TYPE_CHECKING:
-    from xlnet_ernie.server.core import Core
+    from xlnet_ernie.server.core import ServerCore
     from xlnet_ernie.server.grpc_api import GrpcApi
     from xlnet_ernie.server.http_port import HttpPort
 
@@ -71,40 +68,43 @@ class Server:
 
     def __enter__(self) -> Self:
         from xlnet_ernie.server.grpc_api import GrpcApi
-        from xlnet_ernie.server.health import answer_health
         from xlnet_ernie.server.http_port import HttpPort
-        from xlnet_ernie.server.rest_api import RestApi
-        from xlnet_ernie.server.watcher import Watcher
+        from xlnet_ernie.server.manager import Watcher
+        from xlnet_ernie.server.rest_api import RestApi, health_port_routes
 
         core = self._load()
         with ExitStack() as undo:
-            undo.callback(core.queue.close)
+            undo.callback(core.scheduler.close)
             rest_socket, health_socket = (
-                None if port is None else undo.enter_context(listen(self.host, port))
+                None if port is None else undo.enter_context(_listen(self.host, port))
                 for port in (self.rest_port, self.health_port)
             )
             self.accepting = True
-            grpc_api = GrpcApi(core, self.host, self.port, self.tls)
+            # Beside a UNIX socket, port 0 means no TCP port, as in the stock server.
+            has_port = self.port or not self.options.grpc_socket
+            grpc_api = GrpcApi(core, _address(self.host, self.port) if has_port else None, self.tls)
             undo.callback(grpc_api.stop, 0)
             self.port, rest, running = grpc_api.port, None, ExitStack()
             if rest_socket:
                 context = self.tls.ssl_context() if self.tls else None
-                rest = HttpPort(RestApi(core).answer, rest_socket, context, self.options.rest_timeout_seconds)
+                rest = HttpPort(
+                    RestApi(core).routes(), rest_socket, context, self.options.rest_timeout_seconds
+                )
                 self.rest_port = rest.port
             if health_socket:
-                health = HttpPort(partial(answer_health, core), health_socket)
+                health = HttpPort(health_port_routes(core), health_socket)
                 self.health_port = health.port
                 running.callback(health.stop)
             undo.pop_all()
 
         watcher = Watcher(
-            core.catalog, self.poll_seconds, self._config_file, self.options.config_poll_seconds
+            core.manager, self.poll_seconds, self._config_file, self.options.config_poll_seconds
         )
         running.callback(watcher.join)
         running.callback(self._drain, core, grpc_api, rest)
         running.callback(watcher.stop)
         self._running = running
-        log.info("Serving %s: %s", ", ".join(map(repr, core.catalog.models)) or "no model", self._where())
+        log.info("Serving %s: %s", ", ".join(map(repr, core.manager.models)) or "no model", self._where())
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -117,51 +117,49 @@ class Server:
         for port in ports:
             if port and ports.count(port) > 1:
                 raise UserError(f"gRPC, REST and health cannot share port {port}")
-            listen(self.host, port).close()
+            _listen(self.host, port).close()
         if self.options.grpc_socket:
-            check_socket_path(self.options.grpc_socket)
+            _check_socket_path(self.options.grpc_socket)
 
-    def _load(self) -> "Core":
-        from xlnet_ernie.server.catalog import Catalog
-        from xlnet_ernie.server.core import Core
-        from xlnet_ernie.server.loading import Loader
+    def _load(self) -> "ServerCore":
+        from xlnet_ernie.server.core import ServerCore
+        from xlnet_ernie.server.manager import ModelManager
         from xlnet_ernie.server.metrics import Metrics
+        from xlnet_ernie.server.versions import Loader
 
         metrics = Metrics()
-        catalog = Catalog(Loader(self.options, metrics), self.options.allow_unavailable_labels)
+        manager = ModelManager(Loader(self.options, metrics), self.options.allow_unavailable_labels)
         try:
-            catalog.apply(self._configs)
-        except Refusal as refusal:
-            problem = str(refusal)
-            raise (
-                FileError(self._config_file, problem) if self._config_file else UserError(problem)
-            ) from None
-        return Core(catalog, metrics, self.limits, self.batching, self.options)
+            manager.apply(self._configs)
+        except RequestError as error:
+            file = self._config_file
+            raise (FileError(file, str(error)) if file else UserError(str(error))) from None
+        return ServerCore(manager, metrics, self.limits, self.batching, self.options)
 
-    def _drain(self, core: "Core", grpc_api: "GrpcApi", rest: "HttpPort | None") -> None:
+    def _drain(self, core: "ServerCore", grpc_api: "GrpcApi", rest: "HttpPort | None") -> None:
         core.stopping, grace = True, self.options.drain_seconds
         deadline = time.monotonic() + grace
         grpc_api.announce_stop()
-        if not core.queue.is_idle:  # A busy server has calls that it has received and not yet read.
+        if not core.scheduler.is_idle:  # A busy server has calls that it has received and not yet read.
             time.sleep(min(BACKLOG_SECONDS, grace / 2))
         stopped = grpc_api.stop(remaining := max(deadline - time.monotonic(), 0))
         if rest:
             rest.stop(remaining)
         stopped.wait(LAST_REPLY_SECONDS)  # Lets requests that are still arriving reach the queue.
-        self.left_running = not core.queue.close(max(deadline - time.monotonic(), LAST_REPLY_SECONDS))
+        self.left_running = not core.scheduler.close(max(deadline - time.monotonic(), LAST_REPLY_SECONDS))
         if self.left_running:
             log.warning("A request was cut off, still running after %g seconds", grace)
         # Health watches and reflection streams never end by themselves, so they don't get the whole grace.
         grpc_api.stop(LAST_REPLY_SECONDS).wait()
 
     def _where(self) -> str:
-        places = [f"gRPC on {address(self.host, self.port)}"] if self.port else []
+        places = [f"gRPC on {_address(self.host, self.port)}"] if self.port else []
         if self.options.grpc_socket:
             places.append(f"gRPC on unix:{self.options.grpc_socket}")
         if self.rest_port:
-            places.append(f"REST on http{'s' if self.tls else ''}://{address(self.host, self.rest_port)}")
+            places.append(f"REST on http{'s' if self.tls else ''}://{_address(self.host, self.rest_port)}")
         if self.health_port:
-            places.append(f"health on http://{address(self.host, self.health_port)}")
+            places.append(f"health on http://{_address(self.host, self.health_port)}")
         security = f" ({'mutual ' if self.tls.client_ca else ''}TLS)" if self.tls else ""
         return ", ".join(places) + security
 
@@ -172,3 +170,36 @@ def _only_model(folder: Path, name: str | None) -> ModelConfig:
     if not name or name != name.encode("utf-8", "replace").decode():
         raise UserError(f"{name!r} cannot be a model's name. Give another.")
     return ModelConfig(name, folder.absolute())
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _check_socket_path(path: str) -> None:
+    """gRPC deletes a UNIX socket that is in its way, even one that another server listens on."""
+    if not Path(path).parent.is_dir():
+        raise FileError(path, "the folder for this socket does not exist")
+    if Path(path).exists() and not Path(path).is_socket():
+        raise FileError(path, "exists, and is not a socket")
+    if Path(path).exists():
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(1)
+            if probe.connect_ex(path) != errno.ECONNREFUSED:
+                raise FileError(path, "the socket is in use")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """A listening socket, or an error that says why there can be none."""
+    if not host:
+        raise UserError("the host is empty. Use 127.0.0.1 for this machine only, or 0.0.0.0 for everyone.")
+    if not 0 <= port < 65536:
+        raise UserError(f"a port must be between 0 and 65535, not {port}")
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:  # TypeError: a host name that cannot be encoded
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            problem = "the port is in use. Choose another, or 0 for any free one."
+        else:
+            problem = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise UserError(f"cannot listen on {_address(host, port)}: {problem}") from None

@@ -13,7 +13,7 @@ MAX_MESSAGE_BYTES = 1024
 FULL = "the server is full. Try again shortly."
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """A status for the caller. Its message may quote the caller's text, so it is never logged."""
 
     def __init__(self, code: StatusCode, message: str) -> None:
@@ -23,26 +23,26 @@ class Refusal(Exception):
         self.code = code
 
 
-def invalid(message: str) -> Refusal:
-    return Refusal(StatusCode.INVALID_ARGUMENT, message)
+def invalid(message: str) -> RequestError:
+    return RequestError(StatusCode.INVALID_ARGUMENT, message)
 
 
-def unimplemented(method: str) -> Refusal:
-    return Refusal(StatusCode.UNIMPLEMENTED, f"{method} is not implemented. Use Predict.")
+def unimplemented(method: str) -> RequestError:
+    return RequestError(StatusCode.UNIMPLEMENTED, f"{method} is not implemented. Use Predict.")
 
 
-def as_refusal(error: Exception) -> Refusal:
+def as_request_error(error: Exception) -> RequestError:
     """What to tell the caller. A fault of our own is logged by type and place, without its message."""
     cause: BaseException | None = error
     while cause:  # Frames hold the request, and a future that holds the error closes a cycle.
         traceback.clear_frames(cause.__traceback__)
         cause = cause.__context__
-    if isinstance(error, Refusal):
+    if isinstance(error, RequestError):
         return error
     if isinstance(error, CancelledError):
-        return Refusal(StatusCode.CANCELLED, "the call was cancelled")
+        return RequestError(StatusCode.CANCELLED, "the call was cancelled")
     if isinstance(error, UserError):
         return invalid(str(error))
     frames = "".join(traceback.format_tb(error.__traceback__))
     log.error("A request failed with %s:\n%s", type(error).__name__, frames)
-    return Refusal(StatusCode.INTERNAL, f"the server failed with {type(error).__name__}")
+    return RequestError(StatusCode.INTERNAL, f"the server failed with {type(error).__name__}")

@@ -1,21 +1,75 @@
-"""Keeping the versions of one model loaded that its policy asks for, and that work."""
+"""Loading the versions of one model that its policy asks for, and freeing those that it no longer does."""
 
+import gc
 import logging
+import time
 import weakref
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+import tensorflow as tf
 from grpc import StatusCode
 
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.server.folders import Stamp, check_model_folder, find_versions, stamp
-from xlnet_ernie.server.loading import Loader
-from xlnet_ernie.server.model import Model
-from xlnet_ernie.server.model_config import ModelConfig
-from xlnet_ernie.server.status import Refusal
+from xlnet_ernie.server.config_files import ModelConfig
+from xlnet_ernie.server.folders import (
+    Fingerprint,
+    check_model_folder,
+    find_versions,
+    fingerprint,
+    has_saved_model,
+)
+from xlnet_ernie.server.memory import return_free_memory
+from xlnet_ernie.server.metrics import Metrics
+from xlnet_ernie.server.model import Model, from_op_error, warm_up
+from xlnet_ernie.server.settings import Options
+from xlnet_ernie.server.status import RequestError
 
 log = logging.getLogger(__name__)
+
+
+class Loader:
+    """Loads and warms a version, and gives its memory back afterwards. For one thread at a time."""
+
+    def __init__(self, options: Options, metrics: Metrics) -> None:
+        self._options, self._metrics = options, metrics
+        self._made: list[weakref.ref[Model]] = []
+        self._has_garbage = False
+
+    def load(self, name: str, number: int, path: Path, files: Fingerprint) -> Model:
+        """A version that is ready for traffic, or a RequestError. `files` is its folder's fingerprint."""
+        self._has_garbage = True
+        try:
+            if not has_saved_model(path):
+                raise RequestError(StatusCode.NOT_FOUND, "saved_model.pb is missing")
+            model = Model(path, number, self._options)
+            self._made.append(weakref.ref(model))
+            started = time.monotonic()
+            replayed = sum(warm_up(model, path) for _ in range(self._options.warmup_repeats))
+            if fingerprint(path) != files:
+                raise RequestError(StatusCode.ABORTED, "its files changed while it was loading")
+        except Exception as error:  # A damaged file can make the loader raise nearly anything.
+            failure = from_op_error(error) if isinstance(error, tf.errors.OpError) else error
+            code = failure.code if isinstance(failure, RequestError) else StatusCode.UNKNOWN
+            self._metrics.refused_version(name, code)
+            raise RequestError(code, " ".join(str(failure).split()) or type(failure).__name__) from None
+        self._metrics.loaded_version(name, model, path.parent, time.monotonic() - started)
+        log.info(
+            "Loaded version %d of %r as %s (warm-up requests: %d)", number, name, model.runs_as, replayed
+        )
+        return model
+
+    def sweep(self, in_use: Collection[Model]) -> None:
+        """Free the other versions. One that a request still holds is left for a later call."""
+        if not self._has_garbage and all(model() in in_use for model in self._made):
+            return
+        gc.collect()  # A failed request's traceback is a cycle that holds its model.
+        alive = [model for model in self._made if model() is not None]
+        if len(alive) < len(self._made):
+            gc.collect()  # A graph is let go only once its model has gone, and is full of cycles itself.
+        return_free_memory()
+        self._made, self._has_garbage = alive, False
 
 
 class VersionStatus(NamedTuple):
@@ -33,8 +87,8 @@ class Versions:
         self.loaded: dict[int, Model] = {}
         self._statuses: dict[int, VersionStatus] = {}
         self._retired: weakref.WeakValueDictionary[int, Model] = weakref.WeakValueDictionary()
-        self._seen: dict[int, Stamp] = {}
-        self._tried: dict[int, Stamp] = {}
+        self._seen: dict[int, Fingerprint] = {}
+        self._tried: dict[int, Fingerprint] = {}
         self._unreadable = False
         if earlier and earlier.config.folder == config.folder:
             self.loaded, self._statuses = earlier.loaded, earlier._statuses
@@ -104,7 +158,7 @@ class Versions:
         for number in filter(self.config.allows, found):
             if len(kept) + arriving == latest:
                 break
-            files = stamp(found[number])
+            files = fingerprint(found[number])
             if files != self._tried.get(number):
                 # A copy may be under way, so wait until two looks in a row agree.
                 if patient and files != seen.get(number):
@@ -126,15 +180,15 @@ class Versions:
         self.keep_only(kept)
         return refused
 
-    def _load(self, number: int, path: Path, files: Stamp) -> bool:
+    def _load(self, number: int, path: Path, files: Fingerprint) -> bool:
         self._tried[number] = files
         if number not in self.loaded:
             self._set(number, VersionStatus("LOADING"))
         try:
             model = self._loader.load(self.config.name, number, path, files)
-        except Refusal as refusal:
+        except RequestError as error:
             state = "AVAILABLE" if number in self.loaded else "END"
-            self._set(number, VersionStatus(state, refusal.code, str(refusal)))
+            self._set(number, VersionStatus(state, error.code, str(error)))
             return False
         self.loaded = {**self.loaded, number: model}
         self._set(number, VersionStatus("AVAILABLE"))

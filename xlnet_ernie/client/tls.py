@@ -7,10 +7,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import grpc
+
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.files import as_path
 
 File = str | os.PathLike[str]
+
+
+def channel_credentials(ca: File | None, cert: File | None, key: File | None) -> grpc.ChannelCredentials:
+    if (cert is None) != (key is None):
+        raise UserError("a client certificate and its key go together: give both")
+    ca_pem, cert_pem, key_pem = (None if path is None else read_pem(path) for path in (ca, cert, key))
+    trial = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if ca_pem:
+        load_authority(trial, ca_pem)
+    if cert_pem and key_pem:
+        load_identity(trial, cert_pem, key_pem)
+    return grpc.ssl_channel_credentials(ca_pem, key_pem, cert_pem)
 
 
 def read_pem(path: File) -> bytes:

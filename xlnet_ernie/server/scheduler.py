@@ -1,4 +1,4 @@
-"""The bounded queue between the protocols and the models."""
+"""The bounded queue between the protocols and the models, and the workers that run batches from it."""
 
 import math
 import threading
@@ -13,27 +13,26 @@ from grpc import StatusCode
 
 from xlnet_ernie.server.batching import (
     Arrays,
-    Batching,
     Size,
+    Slices,
     choose,
-    join,
-    part,
+    count_tokens,
+    merge,
     row_lengths,
     size_of,
-    work_of,
+    split,
 )
-from xlnet_ernie.server.limits import Limits
 from xlnet_ernie.server.model import Model
-from xlnet_ernie.server.slices import Slices
-from xlnet_ernie.server.status import FULL, Refusal
+from xlnet_ernie.server.settings import Batching, Limits
+from xlnet_ernie.server.status import FULL, RequestError
 
 # The model, a run's rows and requests, the seconds that its oldest request waited, and the seconds it ran.
 Observer = Callable[[Model, int, int, float, float], None]
 SHORT_TOKENS = 256
 
 
-class Answer(Future[Arrays]):
-    """It can be cancelled until it is there, even once its call has begun."""
+class PredictFuture(Future[Arrays]):
+    """It can be cancelled until it is done, even once its call has begun."""
 
     has_begun = False
 
@@ -47,16 +46,16 @@ class _Call:
     deadline: float
     size: Size | None  # None for a call that runs alone
     slices: Slices | None
-    work: int  # about how many tokens are left
+    tokens: int  # about how many are left
     arrived: float = field(default_factory=time.monotonic)
-    future: Answer = field(default_factory=Answer)
+    future: PredictFuture = field(default_factory=PredictFuture)
 
 
-class WorkQueue:
+class BatchScheduler:
     """Holds up to `limits.waiting` calls beyond one for each worker, and refuses any more at once.
 
     A free worker takes the oldest call, with others that already wait. It never waits for company.
-    After a turn for a call that is not short, the next turn is for the call with the least work left.
+    After a turn for a call that is not short, the next turn is for the call with the fewest tokens left.
     A long run is one that exceeds a batch and cannot be split. Those never take the last worker.
     """
 
@@ -72,7 +71,7 @@ class WorkQueue:
         self._unwanted_from = math.inf  # Until then, no waiting call has expired or been cancelled.
         self._closed = False
         self._workers = [
-            threading.Thread(target=self._work, name=f"model_{number}", daemon=True)
+            threading.Thread(target=self._run_worker, name=f"model_{number}", daemon=True)
             for number in range(limits.workers)
         ]
         for worker in self._workers:
@@ -93,29 +92,29 @@ class WorkQueue:
         inputs: Arrays,
         outputs: Sequence[str] = (),
         timeout: float | None = None,
-    ) -> Answer:
+    ) -> PredictFuture:
         """Queue a call that `model.check` has passed. One that expires or is cancelled runs no further."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         batching, slices = self._batching, None
         merges = model.is_ours if batching.enabled is None else batching.enabled
         has_own_rows = (merges or model.is_ours) and model.is_batch_major(signature)
         size = size_of(inputs, (model, signature)) if has_own_rows else None
-        work = size.rows * size.length if size else work_of(inputs)
-        if size and (work > batching.tokens or size.rows > batching.max_rows):
+        tokens = size.rows * size.length if size else count_tokens(inputs)
+        if size and (tokens > batching.tokens or size.rows > batching.max_rows):
             slices = Slices(inputs, np.array(row_lengths(inputs)), batching)
-            size, work = None, slices.work
-        call = _Call(model, signature, inputs, outputs, deadline, size if merges else None, slices, work)
+            size, tokens = None, slices.tokens_left
+        call = _Call(model, signature, inputs, outputs, deadline, size if merges else None, slices, tokens)
         with self._changed:
             if self._closed:
-                raise Refusal(StatusCode.UNAVAILABLE, "the server is stopping")
-            if not self.has_room():
-                raise Refusal(StatusCode.UNAVAILABLE, FULL)
+                raise RequestError(StatusCode.UNAVAILABLE, "the server is stopping")
+            if not self.has_capacity():
+                raise RequestError(StatusCode.UNAVAILABLE, FULL)
             self._held += 1
             self._enqueue(call)
         call.future.add_done_callback(self._note_cancelled)
         return call.future
 
-    def has_room(self) -> bool:
+    def has_capacity(self) -> bool:
         with self._changed:
             if self._is_full():
                 self._drop_unwanted()
@@ -162,7 +161,7 @@ class WorkQueue:
                 self._finish(call, _expired())
         return kept
 
-    def _work(self) -> None:
+    def _run_worker(self) -> None:
         while self._run_next():
             pass
 
@@ -186,22 +185,22 @@ class WorkQueue:
         if not ready:
             return []
         if self._is_shortests_turn:
-            ready.sort(key=lambda call: call.work)
-        self._is_shortests_turn = not self._is_shortests_turn and ready[0].work > SHORT_TOKENS
+            ready.sort(key=lambda call: call.tokens)
+        self._is_shortests_turn = not self._is_shortests_turn and ready[0].tokens > SHORT_TOKENS
         taken = [ready[index] for index in sorted(choose([call.size for call in ready], self._batching))]
         for call in taken:
             self._waiting.remove(call)
         return taken
 
     def _is_long(self, call: _Call) -> bool:
-        return (call.slices.longest if call.slices else call.work) > self._batching.tokens
+        return (call.slices.longest if call.slices else call.tokens) > self._batching.tokens
 
     def _run(self, calls: Sequence[_Call]) -> None:
         """A batch that fails is halved until the call at fault stands alone."""
         if not (calls := self._wanted(calls, started := time.monotonic())):
             return
         try:
-            results: Sequence[Arrays | Exception | None] | None = self._answers(calls, started)
+            results: Sequence[Arrays | Exception | None] | None = self._run_batch(calls, started)
         except Exception as error:
             results = [error] if len(calls) == 1 else None
         if results is None:
@@ -215,26 +214,26 @@ class WorkQueue:
             else:
                 self._finish(call, result)
 
-    def _answers(self, calls: Sequence[_Call], started: float) -> Sequence[Arrays | None] | None:
+    def _run_batch(self, calls: Sequence[_Call], started: float) -> Sequence[Arrays | None] | None:
         """None for a call that needs another turn."""
         first, alone = calls[0], len(calls) == 1
         if first.slices:
-            return [self._answer_slice(first, first.slices, started)]
-        inputs = first.inputs if alone else join([call.inputs for call in calls])
+            return [self._run_slice(first, first.slices, started)]
+        inputs = first.inputs if alone else merge([call.inputs for call in calls])
         outputs = self._compute(calls, inputs, started)
-        if (parts := [outputs] if alone else part(outputs, [_rows(call.inputs) for call in calls])) is None:
+        if (parts := [outputs] if alone else split(outputs, [_rows(call.inputs) for call in calls])) is None:
             return None
         replies = [_asked_for(call, own) for call, own in zip(calls, parts, strict=True)]
         self._limits.check_reply(max(sum(array.size for array in reply.values()) for reply in replies))
         return replies
 
-    def _answer_slice(self, call: _Call, slices: Slices, started: float) -> Arrays | None:
+    def _run_slice(self, call: _Call, slices: Slices, started: float) -> Arrays | None:
         outputs = _asked_for(call, self._compute([call], slices.next_inputs(), started))
         if not slices.add(outputs, may_pad=call.model.is_ours):  # Nothing says how another model pads.
-            call.slices, call.work = None, work_of(call.inputs)
+            call.slices, call.tokens = None, count_tokens(call.inputs)
             return None
         self._limits.check_reply(slices.reply_values)
-        call.work = slices.work
+        call.tokens = slices.tokens_left
         return slices.joined() if slices.is_done else None
 
     def _compute(self, calls: Sequence[_Call], inputs: Arrays, started: float) -> Arrays:
@@ -253,7 +252,7 @@ class WorkQueue:
     def _finish(self, call: _Call, result: Arrays | Exception) -> None:
         call.inputs, call.slices = {}, None  # An error's traceback may keep the call.
         with self._changed:
-            self._held -= 1  # Before the reply, so that the caller's next request finds room.
+            self._held -= 1  # Before the reply, so that the caller's next request is admitted.
         if not call.future.set_running_or_notify_cancel():
             return
         if isinstance(result, Exception):
@@ -270,5 +269,5 @@ def _asked_for(call: _Call, outputs: Arrays) -> Arrays:
     return {name: outputs[name] for name in call.outputs or outputs}
 
 
-def _expired() -> Refusal:
-    return Refusal(StatusCode.DEADLINE_EXCEEDED, "the deadline passed")
+def _expired() -> RequestError:
+    return RequestError(StatusCode.DEADLINE_EXCEEDED, "the deadline passed")

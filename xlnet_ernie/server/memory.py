@@ -11,33 +11,33 @@ from dataclasses import dataclass
 
 from grpc import StatusCode
 
-from xlnet_ernie.server.limits import Limits
-from xlnet_ernie.server.status import FULL, Refusal
+from xlnet_ernie.server.settings import Limits
+from xlnet_ernie.server.status import FULL, RequestError
 
-SMALL_BYTES = 64 * 2**10  # Up to this size there is always room, as the number of requests is bounded too.
+SMALL_BYTES = 64 * 2**10  # This much is never refused, as the number of requests is bounded too.
 MEDIUM_BYTES = 2**20
-LEAST_ROOM_BYTES = 256 * 2**20
+LEAST_BUDGET_BYTES = 256 * 2**20
 RETURNED_BYTES = 32 * 2**20  # Memory goes back to the system whenever this much has been let go.
 REPLY_BYTES_PER_VALUE = 16
 STALLED_SECONDS = 2.0
 
 
 @dataclass(eq=False)
-class Claim:
-    """One request's share. `cut` ends the request, from any thread."""
+class Reservation:
+    """One request's share. `abort` ends the request, from any thread."""
 
-    cut: Callable[[], object]
+    abort: Callable[[], object]
     size: int = 0
     waits_from: float = math.inf  # since when its caller has been sending it, or reading its reply
     is_over: bool = False
 
 
-class Room:
+class MemoryBudget:
     """Holds two of the largest requests. One that waits on a slow caller gives way to a newcomer."""
 
     def __init__(self, limits: Limits) -> None:
-        self._most = max(2 * limits.request_bytes, LEAST_ROOM_BYTES)
-        self._claims: set[Claim] = set()
+        self._most = max(2 * limits.request_bytes, LEAST_BUDGET_BYTES)
+        self._reservations: set[Reservation] = set()
         self._lock = threading.Lock()
         self._released = 0
         # Decoding takes several times a request's size, and each busy thread slows all the others.
@@ -46,37 +46,37 @@ class Room:
     @property
     def free(self) -> int:
         with self._lock:
-            return self._most - sum(claim.size for claim in self._claims)
+            return self._most - sum(reservation.size for reservation in self._reservations)
 
     def thread_for(self, size: int) -> ThreadPoolExecutor:
         return self._medium if size <= MEDIUM_BYTES else self._large
 
-    def hold(self, claim: Claim, size: int) -> None:
-        """Set a claim's size, or refuse."""
-        if size <= SMALL_BYTES and not claim.size:
+    def reserve(self, reservation: Reservation, size: int) -> None:
+        """Set a reservation's size, or refuse."""
+        if size <= SMALL_BYTES and not reservation.size:
             return
         with self._lock:
-            others = sorted(self._claims - {claim}, key=lambda other: other.waits_from)
+            others = sorted(self._reservations - {reservation}, key=lambda other: other.waits_from)
             excess = sum(other.size for other in others) + size - self._most
             while excess > 0 and others and others[0].waits_from <= time.monotonic() - STALLED_SECONDS:
                 stalled = others.pop(0)
                 excess -= stalled.size
                 self._drop(stalled)
-                stalled.cut()
-            if claim.is_over or (excess > 0 and others and size > SMALL_BYTES):
+                stalled.abort()
+            if reservation.is_over or (excess > 0 and others and size > SMALL_BYTES):
                 self._released += size
-                raise Refusal(StatusCode.UNAVAILABLE, FULL)
-            claim.size = size
-            self._claims.add(claim)
+                raise RequestError(StatusCode.UNAVAILABLE, FULL)
+            reservation.size = size
+            self._reservations.add(reservation)
 
-    def release(self, claim: Claim) -> None:
+    def release(self, reservation: Reservation) -> None:
         with self._lock:
-            self._drop(claim)
+            self._drop(reservation)
 
-    def _drop(self, claim: Claim) -> None:
-        self._claims.discard(claim)
-        self._released += claim.size
-        claim.size, claim.is_over = 0, True
+    def _drop(self, reservation: Reservation) -> None:
+        self._reservations.discard(reservation)
+        self._released += reservation.size
+        reservation.size, reservation.is_over = 0, True
         if self._released >= RETURNED_BYTES:
             self._released = 0
             threading.Timer(0.1, return_free_memory).start()  # by when the request's handler has ended
