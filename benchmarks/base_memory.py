@@ -13,7 +13,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from xlnet_ernie.cli.tuning import tune_for_training
+from xlnet_ernie.cli.process import tune_for_training
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 tune_for_training()

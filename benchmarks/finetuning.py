@@ -23,7 +23,7 @@ import finetuning_data as cut
 import numpy as np
 from served import serving
 
-from xlnet_ernie.cli.quiet import hide_library_messages
+from xlnet_ernie.cli.process import hide_library_messages
 from xlnet_ernie.client import Client
 
 COMMAND = (sys.executable, "-m", "xlnet_ernie")

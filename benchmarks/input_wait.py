@@ -10,7 +10,7 @@ import os
 import sys
 import time
 
-from xlnet_ernie.cli.tuning import tune_for_training
+from xlnet_ernie.cli.process import tune_for_training
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 tune_for_training()

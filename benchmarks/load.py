@@ -26,7 +26,7 @@ from grpc import StatusCode
 from load_faults import NAME, REQUEST_MIB, predict_on, request, send_faults
 from served import serving
 
-from xlnet_ernie.cli.quiet import hide_library_messages
+from xlnet_ernie.cli.process import hide_library_messages
 from xlnet_ernie.data.examples import read_examples
 
 CLIENTS, SWAPS, TEXTS, FAULTS = 32, 3, 512, 1000

@@ -25,7 +25,7 @@ from load_callers import FOR_EACH_MODEL, FOR_ONE_MODEL, PATH, PATIENCE, ask, cha
 from load_faults import NAME, predict_on, request
 from served import serving
 
-from xlnet_ernie.cli.quiet import hide_library_messages
+from xlnet_ernie.cli.process import hide_library_messages
 from xlnet_ernie.data.examples import read_examples
 
 MOST_SECONDS, MOST_MEGABYTES, VOCABULARY = 2, 1000, 2000

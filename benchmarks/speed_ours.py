@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 from served import serving
 
-from xlnet_ernie.cli.tuning import tune_for_training
+from xlnet_ernie.cli.process import tune_for_training
 from xlnet_ernie.client import Client
 
 OUTPUTS = {"serving_default": "probabilities", "embed": "embedding"}

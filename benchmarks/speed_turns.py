@@ -12,7 +12,7 @@ from statistics import median
 
 import numpy as np
 
-from xlnet_ernie.cli.quiet import hide_library_messages
+from xlnet_ernie.cli.process import hide_library_messages
 
 PAUSE = 0.05  # seconds, for the last contender's threads to stop spinning
 TOLERANCE, INT8_TOLERANCE = 1e-4, 0.05

@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from xlnet_ernie.cli.quiet import hide_library_messages
+from xlnet_ernie.cli.process import hide_library_messages
 
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = (sys.executable, "-m", "xlnet_ernie")

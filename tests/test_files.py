@@ -1,11 +1,13 @@
 import itertools
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.files import as_path, atomic_folder, check_output_folder, write_atomically
+from xlnet_ernie.files import as_path, atomic_folder, check_output_folder, locked, write_atomically
 
 
 def contents(root):
@@ -172,3 +174,25 @@ def test_a_result_that_arrives_meanwhile_is_kept(tmp_path, exists):
         with atomic_folder(folder, marker="model.json") as quick:
             (quick / "model.json").write_text("quick")
     assert contents(folder) == {"model.json": "quick"}
+
+
+def test_a_second_lock_is_refused_and_nothing_is_left(tmp_path):
+    with locked(tmp_path / "new"):
+        for _ in range(2):  # a refusal must not free the folder
+            with pytest.raises(FileError, match="in use by another run"), locked(tmp_path / "new"):
+                pass
+    assert contents(tmp_path) == {}
+
+
+def test_a_lock_dies_with_its_process(tmp_path):
+    code = f"from xlnet_ernie.files import locked\nwith locked({str(tmp_path)!r}): input('held')"
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as other:
+        assert other.stdout.read(4) == b"held"
+        with pytest.raises(FileError, match="in use by another run"), locked(tmp_path):
+            pass
+        other.kill()
+    with locked(tmp_path):
+        pass
+    assert contents(tmp_path) == {}

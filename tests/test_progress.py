@@ -2,6 +2,7 @@ import logging
 from types import SimpleNamespace
 
 import pytest
+from rich.text import Text
 
 from xlnet_ernie import progress
 from xlnet_ernie.progress import Progress
@@ -74,4 +75,5 @@ def test_a_terminal_gets_a_bar_on_stderr_unless_quiet(level, monkeypatch, caplog
         print("result")
     out, err = capsys.readouterr()
     assert out == "result\n"
-    assert ("[/data]" in err and "2/5 rows" in err) if level == logging.INFO else err == ""
+    shown = Text.from_ansi(err.replace("\r", "\n")).plain
+    assert ("[/data]" in shown and "2/5 rows" in shown) if level == logging.INFO else err == ""

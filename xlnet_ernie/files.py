@@ -1,6 +1,5 @@
 """Writing results so that a reader sees all of one or none of it, and nothing is overwritten unasked."""
 
-import fcntl
 import os
 import re
 import shutil
@@ -114,24 +113,25 @@ def write_atomically(path: Path, text: str) -> None:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold a folder, which is made if need be and then not left empty. The lock dies with the process."""
+    import filelock  # here, so that `--help` and the server do without it
+
     folder = as_path(folder)
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / LOCK  # a file, since over NFS a lock on a folder holds on one host only
-    with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                raise BlockingIOError  # its holder removed it meanwhile, and another has begun
-        except (BlockingIOError, FileNotFoundError):
-            raise FileError(folder, "is in use by another run") from None
-        try:
-            yield
-        finally:
-            path.unlink(missing_ok=True)
-            if is_new:
-                with suppress(OSError):
-                    folder.rmdir()
+    # A soft lock, which is only a file's presence, would outlive a killed run.
+    lock = filelock.FileLock(folder / LOCK, blocking=False, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except (filelock.Timeout, FileNotFoundError):  # the second: its holder has just removed the folder
+        raise FileError(folder, "is in use by another run") from None
+    try:
+        yield
+    finally:
+        (folder / LOCK).unlink(missing_ok=True)  # while it is held, or it might be the next run's
+        lock.release()
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()
 
 
 def held(folder: Path) -> AbstractContextManager[None]:

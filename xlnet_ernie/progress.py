@@ -1,13 +1,13 @@
 """Progress on standard error: a bar on a terminal, and a line now and then in a log."""
 
 import logging
+import math
 import time
 from datetime import timedelta
 from typing import Self
 
+from rich import progress as bars
 from rich.console import Console
-from rich.progress import BarColumn, TextColumn
-from rich.progress import Progress as Bars
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LINES = 20.0
@@ -21,21 +21,27 @@ class Progress:
     """
 
     def __init__(self, title: str, total: float | None, unit: str, done: float = 0) -> None:
-        self.title, self.total, self.unit, self.done = title, total, unit, done
         self._started = self._last_line = time.monotonic()
-        self._rate_from, self._note = (self._started, done), ""
         console = _consoles[-1] if _consoles else Console(stderr=True)
-        self._bars = Bars(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=24),
-            TextColumn("{task.fields[status]}", markup=False),
+        self._bars = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(bar_width=24),
+            bars.MofNCompleteColumn(),
+            bars.TextColumn("{task.fields[unit]}"),
+            _RateColumn(),
+            bars.TimeRemainingColumn(),
+            bars.TextColumn("{task.fields[note]}", markup=False),
             console=console,
             transient=True,
             redirect_stdout=False,
             refresh_per_second=4,
+            speed_estimate_period=math.inf,  # one step may take minutes
+            get_time=time.monotonic,
             disable=not (console.is_terminal and log.isEnabledFor(logging.INFO)),
         )
-        self._bar = self._bars.add_task(title, total=total, completed=int(done), status="")
+        self._bars.add_task(title, total=total, completed=int(done), unit=unit, note="")
+        [self._task] = self._bars.tasks
+        self.restart_rate()
 
     def __enter__(self) -> Self:
         if not self._bars.disable:
@@ -48,30 +54,32 @@ class Progress:
             self._bars.stop()
             _consoles.pop()
         if error is None:
-            log.info("%s: %s", self.title, self._status(finished=True))
+            self._log(f"took {timedelta(seconds=round(time.monotonic() - self._started))}")
 
     def advance(self, amount: float = 1, note: str = "") -> None:
-        self.done += amount
-        self._note = note
-        if not self._bars.disable:
-            self._bars.update(self._bar, completed=self.done, status=self._status())
-        elif time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
-            self._last_line = time.monotonic()
-            log.info("%s: %s", self.title, self._status())
+        self._bars.update(self._task.id, advance=amount, note=note)
+        if self._bars.disable and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
+            self._last_line, left = time.monotonic(), self._task.time_remaining
+            self._log("" if left is None else f"{timedelta(seconds=left)} left")
 
     def restart_rate(self) -> None:
         """Leave the work so far out of the rate, as when it included compiling."""
-        self._rate_from = time.monotonic(), self.done
+        self._bars.reset(self._task.id, completed=int(self._task.completed))
+        self._bars.advance(self._task.id, 0)  # rich measures from the first advance
 
-    def _status(self, finished: bool = False) -> str:
-        now, (since, before) = time.monotonic(), self._rate_from
-        rate = (self.done - before) / max(now - since, 1e-9)
-        count = f"{self.done:,.0f}" + (f"/{self.total:,.0f}" if self.total else "")
-        parts = [f"{count} {self.unit}"]
-        if rate:
-            parts.append(f"{rate:,.1f}/s" if rate >= 1 else f"{1 / rate:,.1f} s each")
-        if finished:
-            parts.append(f"took {timedelta(seconds=round(now - self._started))}")
-        elif self.total and rate:
-            parts.append(f"{timedelta(seconds=round(max(self.total - self.done, 0) / rate))} left")
-        return ", ".join(filter(None, [*parts, self._note]))
+    def _log(self, duration: str) -> None:
+        task = self._task
+        count = f"{task.completed:,.0f}" + (f"/{task.total:,.0f}" if task.total else "")
+        parts = [f"{count} {task.fields['unit']}", _rate(task), duration, task.fields["note"]]
+        log.info("%s: %s", task.description, ", ".join(filter(None, parts)))
+
+
+class _RateColumn(bars.ProgressColumn):
+    def render(self, task: bars.Task) -> str:
+        return _rate(task)
+
+
+def _rate(task: bars.Task) -> str:
+    if not (rate := task.speed):
+        return ""
+    return f"{rate:,.1f}/s" if rate >= 1 else f"{1 / rate:,.1f} s each"

@@ -13,7 +13,7 @@ from xlnet_ernie.checkpoints.loading import load_checkpoint, load_model_tokenize
 from xlnet_ernie.checkpoints.record import RECORD_FILE
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.files import locked
-from xlnet_ernie.report.page import page
+from xlnet_ernie.report.page import render
 
 
 @pytest.fixture
@@ -111,7 +111,9 @@ def test_missing_weights_are_named(folder):
 
 
 @pytest.mark.parametrize(
-    ("text", "stays"), [(page("The old model"), False), ("<p>My own notes", True)], ids=["ours", "theirs"]
+    ("text", "stays"),
+    [(render("page.html", title="Old", settings={}), False), ("<p>My own notes", True)],
+    ids=["ours", "theirs"],
 )
 def test_the_old_models_report_goes_with_it(model, folder, text, stays):
     (folder / "report.html").write_text(text, encoding="utf-8")

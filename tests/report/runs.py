@@ -8,9 +8,9 @@ from xlnet_ernie.pretraining.run_folder import RunFolder
 STAGES = [{"words": 1000}, {"words": 500, "order": 2500}]
 
 
-def scores(loss, accuracy=0.5, **level):
-    level = level or {"chance_loss": 1.1}
-    return {"loss": loss, "accuracy": accuracy, "labels": 1234, "majority_accuracy": 0.4, **level}
+def scores(loss, accuracy=0.5, **baseline):
+    baseline = baseline or {"chance_loss": 1.1}
+    return {"loss": loss, "accuracy": accuracy, "labels": 1234, "majority_accuracy": 0.4, **baseline}
 
 
 HISTORY = [

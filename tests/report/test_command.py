@@ -6,7 +6,7 @@ import pytest
 from tests.report.runs import write_run
 from xlnet_ernie.cli.report import report
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.report.page import page
+from xlnet_ernie.report.page import render
 
 
 def test_the_command_prints_its_page_and_imports_no_tensorflow(tmp_path):
@@ -44,4 +44,5 @@ def test_nothing_else_is_overwritten(tmp_path, out, message):
 
 
 def test_a_folder_name_in_another_encoding_can_be_written():
-    assert b"<h1>caf?</h1>" in page(b"caf\xe9".decode(errors="surrogateescape")).encode()
+    title = b"caf\xe9".decode(errors="surrogateescape")
+    assert b"<h1>caf?</h1>" in render("page.html", title=title, settings={}).encode()

@@ -20,17 +20,17 @@ def settings(page):
     return {text(name): text(value) for name, value in body(page).find(".//dl")}
 
 
-def test_results_give_each_task_beside_its_levels_and_its_best(page):
+def test_results_give_each_task_beside_its_baselines_and_its_best(page):
     header, *rows = tables(page)[0]
-    assert header[1:5] == ["Final loss", "Level", "Lost since best", "Best loss"]
+    assert header[1:5] == ["Final loss", "Baseline", "Lost since best", "Best loss"]
     assert rows == [
         ["words", "5.250", "7.000", "0.250", "5.000", "1,000", "62.5%", "40.0%", "1,234"],
         ["order", "1.200", "1.100", "0.000", "1.200", "4,000", "40.0%", "40.0%", "1,234"],
     ]
     assert [text(mark) for mark in body(page).findall(".//td/strong")] == ["1.200", "40.0%"]
     assert [text(caption) for caption in body(page).findall(".//figcaption/small")] == [
-        "loss 5.250, unigram level 7.000",
-        "loss 1.200, chance level 1.100",
+        "loss 5.250, unigram baseline 7.000",
+        "loss 1.200, chance baseline 1.100",
     ]
 
 
@@ -49,11 +49,11 @@ def test_the_schedule_is_counted_and_drawn_to_scale(page):
     assert [share / full for share in shares] == pytest.approx([1 / 6, 5 / 6], abs=0.01)
 
 
-def test_a_plot_holds_the_curve_the_level_the_best_and_the_stages():
+def test_a_plot_holds_the_curve_the_baseline_the_best_and_the_stages():
     (axes,) = draw_curve([10, 20, 30], [math.nan, 2.0, 2.5], 7.0, [0, 10, 25, 40]).axes
-    curve, level, best = axes.lines
+    curve, baseline, best = axes.lines
     assert curve.get_xydata()[1:].tolist() == [[20, 2.0], [30, 2.5]]
-    assert list(level.get_ydata()) == [7.0, 7.0]
+    assert list(baseline.get_ydata()) == [7.0, 7.0]
     assert best.get_xydata().tolist() == [[20, 2.0]]
     assert [(band.get_x(), band.get_width()) for band in axes.patches] == [(10, 15)]
     assert axes.get_xlim() == (0, 40)

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from xlnet_ernie.cli.options import expanded
-from xlnet_ernie.cli.output import print_pretraining
+from xlnet_ernie.cli.options import expanded, print_pretraining
 
 if TYPE_CHECKING:
     from xlnet_ernie.demo.walkthrough import Outcome

@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING
 
 from xlnet_ernie.cli.columns import reads_table
-from xlnet_ernie.cli.options import Json, Labelled, Limit, MaxLength, MaxWindows, Model
-from xlnet_ernie.cli.output import print_metrics
+from xlnet_ernie.cli.options import Json, Labelled, Limit, MaxLength, MaxWindows, Model, print_metrics
 from xlnet_ernie.errors import UserError
 
 if TYPE_CHECKING:

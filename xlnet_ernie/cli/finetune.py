@@ -18,8 +18,7 @@ from xlnet_ernie.cli.devices import (
     Xla,
     as_worker,
 )
-from xlnet_ernie.cli.options import Json, Labelled, Limit, Out, Overwrite, existing
-from xlnet_ernie.cli.output import print_metrics
+from xlnet_ernie.cli.options import Json, Labelled, Limit, Out, Overwrite, existing, print_metrics
 from xlnet_ernie.errors import UserError
 
 if TYPE_CHECKING:

@@ -10,8 +10,7 @@ from typing import Annotated
 import typer
 
 from xlnet_ernie import __version__
-from xlnet_ernie.cli.quiet import hide_library_messages
-from xlnet_ernie.cli.tuning import tune_for_training
+from xlnet_ernie.cli.process import hide_library_messages, tune_for_training
 from xlnet_ernie.errors import UserError
 
 COMMANDS = (

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from xlnet_ernie.cli.options import Json, Out, Overwrite
-from xlnet_ernie.cli.output import print_table
+from xlnet_ernie.cli.options import Json, Out, Overwrite, print_table
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.text.coverage import MAX_UNKNOWN
 
@@ -57,8 +56,8 @@ def prepare(
 ) -> None:
     """Tokenize a corpus once, for any number of pre-training runs."""
     from xlnet_ernie.corpus.prepare import prepare_files
+    from xlnet_ernie.corpus.prepared import check_replaceable
     from xlnet_ernie.corpus.raw import RawFiles
-    from xlnet_ernie.corpus.replacing import check_replaceable
 
     if tokenizer is not None and vocab_size is not None:
         raise UserError("Give --tokenizer or --vocab-size, not both: a model's vocabulary has its own size.")

@@ -16,8 +16,7 @@ from xlnet_ernie.cli.devices import (
     Xla,
     as_worker,
 )
-from xlnet_ernie.cli.options import Json, Out
-from xlnet_ernie.cli.output import print_pretraining
+from xlnet_ernie.cli.options import Json, Out, print_pretraining
 
 
 def pretrain(

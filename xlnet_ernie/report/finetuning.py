@@ -1,88 +1,106 @@
-"""The page of a fine-tuning run: its scores, curves, confusion matrix and worst errors."""
+"""The page of a fine-tuning run: its curves, confusion matrix and worst errors, for the template."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import east_asian_width
+
+from matplotlib.figure import Figure
 
 from xlnet_ernie.checkpoints.record import FineTuningRecord, Quote, read_record
-from xlnet_ernie.report.confusion import confusion_section
-from xlnet_ernie.report.page import Html, facts, page, section, table, tag
-from xlnet_ernie.report.plots import draw_line, picture
-from xlnet_ernie.report.quotes import quote_errors
+from xlnet_ernie.data.columns import Columns
+from xlnet_ernie.errors import FileError
+from xlnet_ernie.report.page import render
+from xlnet_ernie.report.plots import draw_line
+
+MOST_LABELS = 20
+CHARACTERS_QUOTED = 600
 
 
 def finetuning_page(folder: Path, may_quote: bool = False, data: Path | None = None) -> str:
     """Errors are row numbers, unless the page `may_quote` and has their text: from `data`, or the record."""
     run = read_record(folder)
-    quotes = () if not may_quote else quote_errors(folder, run, data) if data else run.worst
-    return page(
-        folder.resolve().name,
-        tag("p", _status(run)),
-        *([_scores(run)] if run.scores else []),
-        _curves(run),
-        *([confusion_section(run.confusion)] if run.confusion else []),
-        *([_worst(run, quotes)] if run.scores else []),
-        section("Settings", facts(run.settings)),
+    return render(
+        "finetuning.html",
+        title=folder.resolve().name,
+        settings=run.settings,
+        run=run,
+        loss_curve=_loss_curve(run),
+        score_curve=_score_curve(run) if len(run.scores) > 1 else None,
+        confusion=Confusion(run.confusion) if run.confusion else None,
+        quotes=() if not may_quote else _quote_errors(folder, run, data) if data else run.worst,
     )
 
 
-def _status(run: FineTuningRecord) -> str:
-    start = f"Fine-tuned for {run.task}. The model is from epoch {run.kept_epoch} of {run.epochs}"
-    if not run.scores:
-        return f"{start}. There were no validation rows, so nothing was scored."
-    scores, name = run.scores[run.kept_epoch - 1], run.main_metric
-    text = f"{start}, with {name} {_number(scores.get(name))}."
-    if seen := scores.get("seen_rows"):
-        without = _number(scores.get(f"unseen_{name}"))
-        text += f" Rows that were also trained on: {_number(seen)}. Without them it is {without}."
-    return text
-
-
-def _number(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
-
-
-def _scores(run: FineTuningRecord) -> Html:
-    names = list(run.scores[-1])
-    rows = []
-    for epoch, scores in enumerate(run.scores, 1):
-        cells = [_number(scores.get(name)) for name in names]
-        kept = [tag("b", cell) for cell in (f"{epoch} (kept)", *cells)]
-        rows.append(kept if epoch == run.kept_epoch else [epoch, *cells])
-    note = "These rows chose the epoch, so expect a little less on new text."
-    chose = run.format_version == 1 and run.epochs > 1
-    return section("Validation scores", *([tag("p", note)] if chose else []), table(["Epoch", *names], rows))
-
-
-def _curves(run: FineTuningRecord) -> Html:
+def _loss_curve(run: FineTuningRecord) -> Figure:
     steps, losses = zip(*run.losses, strict=True)
     starts = [max(steps) * epoch // run.epochs for epoch in range(run.epochs + 1)]
-    plots = {("Training loss", "the bands are the epochs"): draw_line(steps, losses, "step", starts)}
-    if len(run.scores) > 1:
-        values = [scores.get(run.main_metric) for scores in run.scores]
-        line = [math.nan if value is None else value for value in values]
-        plots[f"Validation {run.main_metric}", "the ring is the epoch that was kept"] = draw_line(
-            range(1, run.epochs + 1), line, "epoch", [1, run.epochs], ring=run.kept_epoch - 1
-        )
-    figures = (
-        tag("figure", tag("figcaption", tag("h3", title), tag("small", note)), picture(title, plot))
-        for (title, note), plot in plots.items()
-    )
-    return section("Curves", tag("div", *figures, class_="plots"))
+    return draw_line(steps, losses, "step", starts)
 
 
-def _worst(run: FineTuningRecord, quotes: Sequence[Quote]) -> Html:
-    about = "The validation rows that the model got most wrong. Some may be mistakes in the file."
-    if quotes:
-        rows = ([quote.text, quote.expected, quote.predicted, quote.row or "–"] for quote in quotes)
-        listed = tag("div", table(["Text", "Expected", "Predicted", "Row"], rows), class_="prose")
-        return section("Worst errors", tag("p", about), listed)
-    if run.scored and run.worst_rows:
-        numbers = ", ".join(str(numbers[0]) for numbers in run.worst_rows)
-        text = f"In {run.scored.name}, rows {numbers}. To see their text, give report that file as --data."
-        return section("Worst errors", tag("p", about), tag("p", text))
-    if run.worst:
-        return section(
-            "Worst errors", tag("p", "To see them, give report an --out outside the model's folder.")
+def _score_curve(run: FineTuningRecord) -> Figure:
+    values = [scores.get(run.main_metric) for scores in run.scores]
+    line = [math.nan if value is None else value for value in values]
+    return draw_line(range(1, run.epochs + 1), line, "epoch", [1, run.epochs], ring=run.kept_epoch - 1)
+
+
+class Confusion:
+    """The matrix of the labels that are in the most errors. The others share a last row and column."""
+
+    def __init__(self, cells: Sequence[tuple[str, str, int]]) -> None:
+        """A cell is a true label, a predicted one, and how often."""
+        self.labels = sorted({label for *pair, _ in cells for label in pair}, key=_natural)
+        self.errors = sorted((cell for cell in cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
+        involved: Counter[str] = Counter()
+        for true, predicted, count in self.errors:
+            involved.update({true: count, predicted: count})
+        most = sorted(self.labels, key=lambda label: -involved[label])[:MOST_LABELS]
+        self.shown = sorted(most, key=_natural)
+        self.others = len(self.labels) - len(self.shown)
+        self.names = [*self.shown, *([f"{self.others:,} more"] if self.others else [])]
+
+        place = {label: index for index, label in enumerate(self.shown)}
+        self.counts = [[0] * len(self.names) for _ in self.names]
+        self.right = [0] * len(self.names)  # not the diagonal, where the other labels' errors lie too
+        for true, predicted, count in cells:
+            row = place.get(true, -1)
+            self.counts[row][place.get(predicted, -1)] += count
+            self.right[row] += count if true == predicted else 0
+
+    @staticmethod
+    def script(label: str) -> str:
+        """In a narrow column, Chinese is stacked a character to a line, and other text is turned."""
+        return "stacked" if all(east_asian_width(character) in "WF" for character in label) else "turned"
+
+
+def _natural(label: str) -> str:
+    return label.zfill(20) if label.isdecimal() else label
+
+
+def _quote_errors(folder: Path, run: FineTuningRecord, data: Path) -> list[Quote]:
+    """The folder has only their rows' numbers, so read them from `data` and ask the model again."""
+    if run.scored is None:
+        raise FileError(folder, "has no row numbers of errors, so --data does not apply")
+
+    from xlnet_ernie.finetuning.catalog import task_model
+
+    model = task_model(run.task).from_pretrained(folder)
+    rows = model.read(data, Columns(**run.scored.columns), run.scored.limit)
+    if model.checksum_of(rows) != run.scored.checksum:
+        raise FileError(data, f"does not hold the rows that were scored, which came from {run.scored.name}")
+    wanted = {number for numbers in run.worst_rows for number in numbers}
+    mistakes = model.review([row for row in rows if row["row"] in wanted]).mistakes if wanted else []
+    return [
+        Quote(
+            row=each.rows[0],
+            text=_cut(each.text),
+            expected=_cut(each.expected),
+            predicted=_cut(each.predicted),
         )
-    return section("Worst errors", tag("p", "The model got every validation row right."))
+        for each in mistakes
+    ]
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= CHARACTERS_QUOTED else text[:CHARACTERS_QUOTED] + "…"

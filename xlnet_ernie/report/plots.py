@@ -6,13 +6,12 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
+from markupsafe import Markup
 from matplotlib import style
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from xlnet_ernie.report.page import Html, tag
-
-INK, SHADE, GREY, LEVEL = "#2563c9", "#eef1f5", "#566170", "#b45f06"
+INK, SHADE, GREY, BASELINE = "#2563c9", "#eef1f5", "#566170", "#b45f06"
 _MOST_DOTS = 40
 _STYLE = {
     "svg.fonttype": "none",
@@ -32,11 +31,12 @@ def draw_line(
     unit: str,
     boundaries: Sequence[int],
     ring: int | None = None,
-    level: float | None = None,
+    baseline: float | None = None,
 ) -> Figure:
-    """Values by place, with a ring on the one at index `ring`, a dashed level, and every second span shaded.
+    """Values by place, with a ring on the one at index `ring`, a dashed baseline, and shaded spans.
 
-    `boundaries` run from the left edge to the right. A value of NaN leaves a gap.
+    `boundaries` run from the left edge to the right, and every second span between them is shaded.
+    A value of NaN leaves a gap.
     """
     figure = Figure(figsize=(3.6, 2.2))
     axes = figure.add_axes((0.15, 0.19, 0.8, 0.78))
@@ -44,14 +44,14 @@ def draw_line(
         axes.axvspan(start, end, color=SHADE, linewidth=0)
     axes.plot(places, values, color=INK, marker="o", markersize=3 if len(places) <= _MOST_DOTS else 1)
     shown = [value for value in values if math.isfinite(value)]
-    if level is not None:
-        axes.axhline(level, color=LEVEL, linestyle="--", linewidth=1.2)
-        shown.append(level)
+    if baseline is not None:
+        axes.axhline(baseline, color=BASELINE, linestyle="--", linewidth=1.2)
+        shown.append(baseline)
     if ring is not None:
         axes.plot([places[ring]], [values[ring]], color=INK, marker="o", markersize=9, fillstyle="none")
     for line in axes.lines:
         line.set_clip_on(False)  # the last dot lies on the edge
-    # Set by hand, since matplotlib makes no room for a level that is close to the values.
+    # Set by hand, since matplotlib makes no room for a baseline that is close to the values.
     low, high = min(shown, default=0), max(shown, default=1)
     margin = max(0.1 * (high - low), 0.005)
     axes.set(xlim=(boundaries[0], boundaries[-1]), ylim=(low - margin, high + margin), xlabel=unit)
@@ -62,22 +62,20 @@ def draw_line(
 
 
 def draw_curve(
-    steps: Sequence[int], values: Sequence[float], level: float, boundaries: Sequence[int]
+    steps: Sequence[int], values: Sequence[float], baseline: float, boundaries: Sequence[int]
 ) -> Figure:
     """Losses by step, with the ring on the lowest."""
     known = [index for index, value in enumerate(values) if math.isfinite(value)]
     return draw_line(
-        steps, values, "step", boundaries, min(known, key=values.__getitem__, default=None), level
+        steps, values, "step", boundaries, min(known, key=values.__getitem__, default=None), baseline
     )
 
 
 @style.context(["default", _STYLE])
-def picture(label: str, figure: Figure) -> Html:
-    """The figure as markup, with a `label` for screen readers."""
+def as_svg(figure: Figure) -> Markup:
     file = io.StringIO()
     figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     svg = file.getvalue()
     # Plots share a page, so they go without matplotlib's numbered ids, page-wide style and own font.
     svg = re.sub(r'(?<=<g) id="[^"]*"|<style.*?</style>', "", svg[svg.index("<svg") :], flags=re.DOTALL)
-    svg = re.sub(r"font(-family)?: [^;\"]*", "font-size: 9px", svg)
-    return tag("div", Html(svg), role="img", aria_label=label)
+    return Markup(re.sub(r"font(-family)?: [^;\"]*", "font-size: 9px", svg))

@@ -1,138 +1,152 @@
-"""The page of a pre-training run: its results, curves, schedule and settings."""
+"""The page of a pre-training run: its record is checked and arranged by task, for the template."""
 
 import json
 import math
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
 
-from xlnet_ernie.report.history import Run, TaskHistory, read_run
-from xlnet_ernie.report.page import Html, facts, join, page, section, table, tag
-from xlnet_ernie.report.plots import INK, SHADE, draw_curve, picture
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
+
+from xlnet_ernie.checkpoints.source import MARKER
+from xlnet_ernie.config import EncoderConfig, Settings
+from xlnet_ernie.data.stored import read_json
+from xlnet_ernie.errors import FileError
+from xlnet_ernie.pretraining.paths import without_paths
+from xlnet_ernie.pretraining.run_folder import RUN_FILE, read_record
+from xlnet_ernie.report.page import render
+from xlnet_ernie.report.plots import draw_curve
 from xlnet_ernie.training.schedule import Schedule
 
-_LANE_HEIGHT = 26
-_NARROWEST_NUMBERED = 0.035  # a stage's share of the run, below which its number would touch the next
 _ALWAYS_SHOWN = ("backbone", "size", "length", "learning_rate")
 _ENCODER_KEYS = {"backbone", "layers", "width", "heads", "vocab_size"}
 _SHOWN_ELSEWHERE = ("format_version", "steps", "stages")
+_LARGEST_FLOAT32 = 3.5e38
+_Count = Annotated[int, Field(ge=0, lt=2**53)]
+_Finite = Annotated[float, Field(gt=-_LARGEST_FLOAT32, lt=_LARGEST_FLOAT32)]
+
+
+def _nan_if_diverged(value: object) -> object:
+    """JSON has no NaN or infinity, so the score of a run that diverged is stored as null."""
+    diverged = value is None or (isinstance(value, int | float) and abs(value) > _LARGEST_FLOAT32)
+    return math.nan if diverged else value
+
+
+class Scores(BaseModel):
+    loss: Annotated[float, BeforeValidator(_nan_if_diverged)]
+    accuracy: Annotated[float, BeforeValidator(_nan_if_diverged)]
+    labels: _Count
+    majority_accuracy: _Finite
+    baseline: _Finite
+    baseline_name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _either_baseline(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        for name in ("unigram", "chance"):
+            if f"{name}_loss" in values:
+                return {**values, "baseline": values[f"{name}_loss"], "baseline_name": name}
+        raise ValueError("has neither unigram_loss nor chance_loss")
+
+
+class _Evaluation(BaseModel):
+    step: _Count
+    tasks: dict[str, Scores]
+
+
+class _Results(Settings):
+    stages: tuple[dict[str, _Count], ...]
+    history: tuple[_Evaluation, ...]
+
+    @model_validator(mode="after")
+    def _within_the_schedule(self) -> Self:
+        if not all(sum(stage.values()) for stage in self.stages):
+            raise ValueError("a stage has no steps")
+        steps = Schedule(self.stages).steps
+        for evaluation in self.history:
+            if evaluation.step > steps or not steps:
+                raise ValueError(f"step {evaluation.step:,} is evaluated, and the stages have {steps:,}")
+        return self
+
+
+class TaskHistory(NamedTuple):
+    scores: dict[int, Scores]  # by step, in order
+
+    @property
+    def last(self) -> Scores:
+        return self.scores[max(self.scores)]
+
+    @property
+    def best_step(self) -> int | None:
+        """Where the loss was first at its lowest, if it ever was a number."""
+        steps = [step for step, scores in self.scores.items() if not math.isnan(scores.loss)]
+        return min(steps, key=lambda step: self.scores[step].loss, default=None)
+
+    @property
+    def best_loss(self) -> float:
+        return math.nan if self.best_step is None else self.scores[self.best_step].loss
+
+
+class Run(NamedTuple):
+    recipe: dict[str, Any]
+    schedule: Schedule
+    tasks: dict[str, TaskHistory]  # those evaluated so far, in the order they began
+    step: int | None  # of the latest evaluation
+    encoder: EncoderConfig | None  # known once the model is written
+
+
+class Stage(NamedTuple):
+    number: int  # from 1
+    tasks: Mapping[str, int]  # the steps of each
+    left: float  # where it starts, as a share of the run
+    width: float
+
+    @property
+    def name(self) -> str:
+        return f"Stage {self.number}"
+
+    @property
+    def steps(self) -> int:
+        return sum(self.tasks.values())
 
 
 def pretraining_page(folder: Path) -> str:
-    run = read_run(folder)
-    return page(
-        folder.resolve().name,
-        tag("p", _status(run)),
-        *([_results(run), _curves(run)] if run.tasks else []),
-        *([_schedule(run)] if run.schedule.steps else []),
-        section("Settings", facts(_settings(run))),
-    )
-
-
-def _status(run: Run) -> str:
-    steps = run.schedule.steps
-    if not steps:
-        return "Pre-training has not begun: there is no schedule and no evaluation yet."
-    if run.step is None:
-        return f"Pre-training is unfinished: {steps:,} steps are planned, with no evaluation yet."
-    if run.step < steps:
-        return f"Pre-training is unfinished: last evaluated at step {run.step:,} of {steps:,}."
-    return f"Pre-training finished after {steps:,} steps."
-
-
-def _results(run: Run) -> Html:
-    last = "Final" if run.step == run.schedule.steps else "Latest"
-    header = ["Task", f"{last} loss", "Level", "Lost since best", "Best loss", "Best at step"]
-    return section(
-        "Held-out results",
-        tag(
-            "p",
-            "The level is the loss of a guesser that knows only frequencies: of tokens (unigram) or of "
-            "labels (chance). Majority is the accuracy of always giving the commonest answer. ",
-            tag("strong", "Bold red"),
-            " scores are no better than these.",
-        ),
-        table(
-            [*header, "Accuracy", "Majority", "Labels"],
-            ([name, *_result_cells(task)] for name, task in run.tasks.items()),
-        ),
-    )
-
-
-def _result_cells(task: TaskHistory) -> list[str]:
-    last = task.last
-    loss, accuracy = _number(last.loss), _number(last.accuracy, ".1%")
-    return [
-        loss if last.loss < last.level else tag("strong", loss),
-        _number(last.level),
-        _number(last.loss - task.best_loss) if len(task.scores) > 1 else "–",
-        _number(task.best_loss),
-        "–" if task.best_step is None else f"{task.best_step:,}",
-        accuracy if last.accuracy > last.majority_accuracy else tag("strong", accuracy),
-        _number(last.majority_accuracy, ".1%"),
-        f"{last.labels:,}",
+    run = _read_run(folder)
+    starts, steps = run.schedule.starts, run.schedule.steps
+    stages = [
+        Stage(index + 1, tasks, starts[index] / steps, sum(tasks.values()) / steps)
+        for index, tasks in enumerate(run.schedule.stages)
     ]
-
-
-def _number(value: float, form: str = ".3f") -> str:
-    return "diverged" if math.isnan(value) else format(value, form)
-
-
-def _curves(run: Run) -> Html:
-    figures = []
-    for name, task in run.tasks.items():
-        last, losses = task.last, [scores.loss for scores in task.scores.values()]
-        summary = f"loss {_number(last.loss)}, {last.level_name} level {_number(last.level)}"
-        plot = picture(
-            f"{name}: {summary}", draw_curve(list(task.scores), losses, last.level, run.schedule.starts)
+    curves = {
+        name: draw_curve(
+            list(task.scores), [x.loss for x in task.scores.values()], task.last.baseline, starts
         )
-        figures.append(tag("figure", tag("figcaption", tag("h3", name), tag("small", summary)), plot))
-    return section(
-        "Held-out loss",
-        tag("p", "The dashed line is the task's level, the ring is its best, and the bands are the stages."),
-        tag("div", *figures, class_="plots"),
+        for name, task in run.tasks.items()
+    }
+    title = folder.resolve().name
+    return render(
+        "pretraining.html", title=title, settings=_settings(run), run=run, stages=stages, curves=curves
     )
 
 
-def _schedule(run: Run) -> Html:
-    schedule = run.schedule
-    rows = [
-        [task, *(f"{stage[task]:,}" if task in stage else "–" for stage in schedule.stages), f"{total:,}"]
-        for task, total in schedule.steps_by_task().items()
-    ]
-    rows.append(["Ends at step", *(f"{end:,}" for end in schedule.starts[1:]), f"{schedule.steps:,}"])
-    joined = ", ".join(name for name in run.tasks if name not in schedule.tasks)
-    return section(
-        "Schedule",
-        tag("p", "A stage is as wide as it is long. A bar's height is the task's share of that stage."),
-        _lanes(schedule),
-        table(["Steps", *(f"Stage {n + 1}" for n in range(len(schedule.stages))), "Total"], rows),
-        *([tag("p", f"Trained only within other tasks' steps: {joined}.")] if joined else []),
-    )
+def _read_run(folder: Path) -> Run:
+    if not folder.is_dir():
+        raise FileError(folder, "is a file. Give the run's folder." if folder.exists() else "no such folder")
+    record = read_record(folder)
+    results = _Results.parse({"stages": record.stages, "history": record.history}, str(folder / RUN_FILE))
+    tasks: dict[str, TaskHistory] = {}
+    for evaluation in sorted(results.history, key=lambda evaluation: evaluation.step):
+        for name, scores in evaluation.tasks.items():
+            tasks.setdefault(name, TaskHistory({})).scores[evaluation.step] = scores
+    step = max((evaluation.step for evaluation in results.history), default=None)
+    recipe = without_paths(record.recipe) | record.fitted
+    return Run(recipe, Schedule(results.stages), tasks, step, _read_encoder(folder / MARKER))
 
 
-def _lanes(schedule: Schedule) -> Html:
-    """A lane for each task. Widths are percentages, so it fits any screen and its text keeps its size."""
-    numbers: list[Html] = []
-    lanes: dict[str, list[Html]] = {task: [] for task in schedule.tasks}
-    for index, stage in enumerate(schedule.stages):
-        steps = sum(stage.values())
-        left, width = schedule.starts[index] / schedule.steps, steps / schedule.steps
-        if width >= _NARROWEST_NUMBERED:
-            middle = f"{left + width / 2:.3%}"
-            numbers.append(tag("text", index + 1, x=middle, y=14, text_anchor="middle", font_size=12))
-        place = {"x": f"{left:.3%}", "width": f"{width:.3%}"}
-        for task, shapes in lanes.items():
-            if index % 2:
-                shapes.append(tag("rect", height=_LANE_HEIGHT, fill=SHADE, **place))
-            if task in stage:
-                height = max(_LANE_HEIGHT * stage[task] / steps, 1)
-                tip = tag("title", f"{stage[task]:,} of the {steps:,} steps in stage {index + 1}")
-                top = f"{_LANE_HEIGHT - height:.1f}"
-                shapes.append(tag("rect", tip, y=top, height=f"{height:.1f}", fill=INK, **place))
-    rows = (
-        join([tag("div", task, class_="name"), tag("svg", *shapes, height=_LANE_HEIGHT)])
-        for task, shapes in lanes.items()
-    )
-    return tag("div", tag("small", "Stage"), tag("svg", *numbers, height=18), *rows, class_="lanes")
+def _read_encoder(path: Path) -> EncoderConfig | None:
+    return EncoderConfig.parse(read_json(path).get("encoder"), str(path)) if path.exists() else None
 
 
 def _settings(run: Run) -> dict[str, str]:

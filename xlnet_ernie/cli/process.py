@@ -1,7 +1,8 @@
-"""Hides TensorFlow's start-up messages."""
+"""Settings of the whole process. A library must not choose them, so commands do, before TensorFlow loads."""
 
 import logging
 import os
+import platform
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,12 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 NOISY_IMPORTS = ("tensorflow", "tensorflow_text", "xlnet_ernie.runtime.litert.interpreter")
+
+
+def tune_for_training() -> None:
+    if platform.machine() == "x86_64":
+        # TensorFlow leaves oneDNN off on some processors, where a training step is much faster with it.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def hide_library_messages() -> None:
