@@ -25,6 +25,7 @@ class Family(NamedTuple):
 FAMILIES = {
     "xlnet": Family("XLNet", relative=True),
     "ernie": Family("Ernie", relative=False),
+    "distilbert": Family("DistilBert", relative=False),
 }
 DEFAULT_FAMILY = "xlnet"
 

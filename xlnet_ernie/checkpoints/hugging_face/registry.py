@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from xlnet_ernie.checkpoints.hugging_face import ernie, xlnet
+from xlnet_ernie.checkpoints.hugging_face import distilbert, ernie, xlnet
 from xlnet_ernie.checkpoints.hugging_face.name_map import Entry, Json, NameMap, choice
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.errors import FileError, UserError
 
-NAME_MAPS = (xlnet.XLNetNames(), ernie.ErnieNames(), ernie.BertNames())
+NAME_MAPS = (xlnet.XLNetNames(), ernie.ErnieNames(), ernie.BertNames(), distilbert.DistilBertNames())
 MODEL_TYPES = {names.model_type: names for names in NAME_MAPS}
 OPTIONAL = ("pooler.kernel", "pooler.bias", "task_embeddings")  # weights that a stored backbone may lack
 
