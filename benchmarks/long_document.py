@@ -18,7 +18,8 @@ from itertools import islice
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import xlnet_ernie as xe
-from xlnet_ernie.data.documents import find_files, read_documents
+from xlnet_ernie.data.corpora.formats import read_documents
+from xlnet_ernie.data.corpora.sources import find_files
 
 REPEATS = 3
 

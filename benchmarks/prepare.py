@@ -21,7 +21,9 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from xlnet_ernie.data.documents import Document, find_files, read_documents
+from xlnet_ernie.data.corpora import Document
+from xlnet_ernie.data.corpora.formats import read_documents
+from xlnet_ernie.data.corpora.sources import find_files
 
 LEAST_MEGABYTES_A_SECOND = 2.0
 MOST_MEMORY_GROWTH = 0.25

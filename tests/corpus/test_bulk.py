@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.corpus.samples import sentencepiece, wordpiece
-from xlnet_ernie.corpus.bulk import BulkTokenizer
+from xlnet_ernie.corpus.encoding import BulkTokenizer
 
 FRAGMENTS = ["river", "Zyx", " ", " ", " ", ".", "北京", "ﬁ", "🙂", "\u200b", "\xa0", "\n", "``", "1,"]
 TEXTS = st.lists(st.lists(st.sampled_from(FRAGMENTS), max_size=10).map("".join), min_size=1, max_size=4)

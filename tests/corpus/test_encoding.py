@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.corpus.samples import sentencepiece, spell, wordpiece
 from xlnet_ernie.corpus.encoding import DocumentEncoder
 from xlnet_ernie.corpus.split import CAPITALIZED, ENTITY, ENTITY_START, PHRASE, PHRASE_START, WORD_START
-from xlnet_ernie.data.documents import Document, Span
+from xlnet_ernie.data.corpora import Document, Span
 from xlnet_ernie.text.spans import Lexicon, WordStatistics
 
 

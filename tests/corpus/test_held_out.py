@@ -4,7 +4,7 @@ import pytest
 
 from xlnet_ernie.corpus import held_out
 from xlnet_ernie.corpus.held_out import Census, characters, cut_into_passages, find_keys
-from xlnet_ernie.data.documents import Document, Span
+from xlnet_ernie.data.corpora import Document, Span
 
 
 def document_key(document):

@@ -15,7 +15,7 @@ from tests.corpus.samples import (
     write_corpus,
 )
 from xlnet_ernie.corpus import prepare as preparing
-from xlnet_ernie.corpus import survey, writing
+from xlnet_ernie.corpus import split as splits
 from xlnet_ernie.corpus.encoding import DocumentEncoder
 from xlnet_ernie.corpus.prepared import MANIFEST, PreparedCorpus, is_prepared
 from xlnet_ernie.corpus.raw import RawFiles
@@ -66,7 +66,7 @@ def test_counts_agree_with_the_stream(corpus):
 def test_workers_batches_and_shards_change_nothing(corpus, source, tmp_path, monkeypatch, workers):
     monkeypatch.setattr(preparing, "worker_count", lambda: workers)
     monkeypatch.setattr(preparing, "BATCH_CHARACTERS", 600)
-    monkeypatch.setattr(writing, "SHARD_TOKENS", 701)
+    monkeypatch.setattr(splits, "SHARD_TOKENS", 701)
     sharded = prepare([source], tmp_path / "out", tokenizer=wordpiece())
     assert len(list((tmp_path / "out" / "train").glob("tokens-*"))) > 3
     assert sharded.fingerprint == corpus.fingerprint
@@ -135,9 +135,9 @@ def test_one_long_line_is_cut_into_passages(tmp_path):
 
 
 def test_the_sample_is_bounded_spread_out_and_never_held_out(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "SAMPLE_CHARACTERS", 3000)
+    monkeypatch.setattr(preparing, "SAMPLE_CHARACTERS", 3000)
     with (tmp_path / "spool").open("w+b") as spool, (tmp_path / "index").open("w+b") as index:
-        surveyed = survey.Survey(RawFiles([source]), spool, index)
+        surveyed = preparing.Survey(RawFiles([source]), spool, index)
         training = [
             text for document, held in surveyed.documents() if not held for text in document.paragraphs
         ]

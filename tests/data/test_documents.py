@@ -8,7 +8,9 @@ import tracemalloc
 
 import pytest
 
-from xlnet_ernie.data.documents import MAX_DOCUMENT_CHARS, Document, Span, find_files, read_documents
+from xlnet_ernie.data.corpora import Document, Span
+from xlnet_ernie.data.corpora.formats import MAX_DOCUMENT_CHARS, read_documents
+from xlnet_ernie.data.corpora.sources import find_files
 from xlnet_ernie.errors import FileError, UserError
 
 PROSE = (

@@ -1,7 +1,8 @@
 import pytest
 
+from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.data.decoding import open_text
-from xlnet_ernie.data.tables import read_table
+from xlnet_ernie.data.tables.formats import read_table
 from xlnet_ernie.errors import FileError, UserError
 
 SAMPLES = [
@@ -26,7 +27,7 @@ def read(path, encoding=None):
 @pytest.mark.parametrize(("encoding", "name", "first", "second"), SAMPLES, ids=[x[0] for x in SAMPLES])
 def test_a_short_table_is_read_and_its_encoding_named(save, caplog, encoding, name, first, second, named):
     path = save(f"text,label\r\n{first},pos\r\n{second},neg\r\n".encode(encoding), "a.csv")
-    table = read_table(path, encoding=encoding if named else None)
+    table = read_table(path, Columns(encoding=encoding if named else None))
     assert [row.cells[0] for row in table.rows] == [first, second]
     assert "--encoding" in caplog.text
     assert named or name in caplog.text
@@ -77,7 +78,7 @@ def test_an_unknown_name_is_refused(save, name):
 def test_a_folder_of_classes_takes_an_encoding_and_names_it_once(save, tmp_path, caplog):
     for name in ("pos/1.txt", "pos/2.txt", "neg/1.txt"):
         save("są".encode("cp1250"), name)
-    assert {row.cells[0] for row in read_table(tmp_path, encoding="cp1250").rows} == {"są"}
+    assert {row.cells[0] for row in read_table(tmp_path, Columns(encoding="cp1250")).rows} == {"są"}
     (message,) = caplog.messages
     assert "and 2 more as Windows-1250" in message
 

@@ -7,7 +7,8 @@ import pytest
 
 from tests.data.forms import as_csv, as_workbook
 from xlnet_ernie.data import decoding
-from xlnet_ernie.data.examples import Columns, Example, read_examples
+from xlnet_ernie.data.columns import Columns
+from xlnet_ernie.data.examples import Example, read_examples
 from xlnet_ernie.errors import FileError
 
 ROWS = [

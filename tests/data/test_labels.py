@@ -3,8 +3,8 @@ import re
 import pytest
 
 from tests.data.forms import as_csv, as_json_lines, resaved
-from xlnet_ernie.data.columns import NoLabelsError
-from xlnet_ernie.data.examples import Columns, read_examples
+from xlnet_ernie.data.columns import Columns, NoLabelsError
+from xlnet_ernie.data.examples import read_examples
 from xlnet_ernie.data.readers import reader_of
 from xlnet_ernie.data.scores import read_scored
 from xlnet_ernie.errors import FileError

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 from openpyxl import Workbook
 
-from xlnet_ernie.data.documents import find_files, read_documents
-from xlnet_ernie.data.tables import read_table
+from xlnet_ernie.data.corpora.formats import read_documents
+from xlnet_ernie.data.corpora.sources import find_files
+from xlnet_ernie.data.tables.formats import read_table
 from xlnet_ernie.errors import FileError
 
 TEXTS = ["The river rises in the hills.", "Barges carried grain, and timber.", "The locks were left to rot."]
@@ -100,7 +101,7 @@ def test_our_own_results_are_never_input(save, tmp_path):
         save(content, name)
     for sources in ([tmp_path], [tmp_path / "**/*.txt"], [tmp_path / x for x in ("converted", "neg", "pos")]):
         assert find_files(sources) == own
-    assert [row.file for row in read_table(tmp_path).rows] == own
+    assert read_table(tmp_path).files == own
     for name in ("converted", "converted/vocab.txt", "pos/page.html"):
         with pytest.raises(FileError, match="a model"):
             find_files([tmp_path / name])

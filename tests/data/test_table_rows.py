@@ -9,7 +9,7 @@ import pytest
 from tests.data.forms import as_csv, as_json_lines, as_workbook
 from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.data.readers import reader_of
-from xlnet_ernie.data.tables import read_table
+from xlnet_ernie.data.tables.formats import read_table
 from xlnet_ernie.errors import FileError, UserError
 
 ANSWERS = ["", "two\nlines", "", "", "Comment", "fine, really"]
@@ -52,7 +52,7 @@ def test_a_class_seen_once_does_not_make_a_header(save, top):
     path = save(as_csv([top, *((f"很好的酒店{n}", "好差"[n % 2]) for n in range(20))]), "a.csv")
     with pytest.raises(FileError, match="--header"):
         read_table(path)
-    assert len(read_table(path, header="none").rows) == 21
+    assert len(read_table(path, Columns(header="none")).rows) == 21
 
 
 def test_a_first_row_of_data_is_never_dropped(save):
@@ -73,7 +73,7 @@ def test_rows_above_a_header_are_not_titles(save):
     path = save("so good,pos\ntext,label\nso bad,neg\nvery fine,pos\n", "a.csv")
     with pytest.raises(FileError, match=r"line 1: looks like data.*--header 2"):
         read_table(path)
-    assert len(read_table(path, header="2").rows) == 2
+    assert len(read_table(path, Columns(header="2")).rows) == 2
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_rows_above_a_header_are_not_titles(save):
 )
 def test_a_flag_that_cannot_be_followed_is_an_error(save, content, options, message):
     with pytest.raises(UserError, match=message):
-        read_table(save(content, "a.csv"), **options)
+        read_table(save(content, "a.csv"), Columns(**options))
 
 
 RECORDS = [{"text": "a b"}, {"text": "c d"}]

@@ -1,6 +1,7 @@
 """A prepared corpus on disk: a manifest, a tokenizer, and the training and held-out splits."""
 
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -9,7 +10,7 @@ from xlnet_ernie.config import Settings, check_version
 from xlnet_ernie.corpus.split import Split, SplitLayout
 from xlnet_ernie.data.stored import read_json
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.files import as_path
+from xlnet_ernie.files import as_path, check_output_folder
 
 if TYPE_CHECKING:
     from xlnet_ernie.text.tokenizer import Tokenizer
@@ -18,6 +19,14 @@ Source = str | os.PathLike[str]
 
 MANIFEST = "prepared-corpus.json"
 FORMAT_VERSION = 2
+
+_OF_A_SPLIT = r"(tokens-\d{5}|sentences|paragraphs|documents|titles|title-tokens|counts)\.bin"
+_WRITTEN = {
+    "train": _OF_A_SPLIT,
+    "held-out": _OF_A_SPLIT,
+    "tokenizer": r"tokenizer_config\.json|vocab\.txt|spiece\.model",
+}
+_LEFT_BY_THE_SYSTEM = (".DS_Store", "Thumbs.db")
 
 
 class Origin(Settings):
@@ -76,3 +85,24 @@ class PreparedCorpus:
 
 def _read_manifest(path: Path) -> Manifest:
     return Manifest.parse(check_version(read_json(path), FORMAT_VERSION, path), str(path))
+
+
+def check_replaceable(out: Path, overwrite: bool) -> None:
+    """Stop unless `out` can take a prepared corpus with nothing lost that we did not write."""
+    check_output_folder(out, overwrite=overwrite, marker=MANIFEST)
+    if not (out / MANIFEST).exists():
+        return
+    try:
+        manifest = read_json(out / MANIFEST)
+    except FileError:
+        manifest = {}  # a damaged corpus is one to prepare again
+    check_version(manifest, FORMAT_VERSION, out / MANIFEST)
+    for name, written in _WRITTEN.items():
+        folder = out / name
+        for path in sorted(folder.iterdir()) if folder.is_dir() else [folder]:
+            is_ours = path.is_file() and (
+                re.fullmatch(written, path.name) or path.name in _LEFT_BY_THE_SYSTEM
+            )
+            if path.exists() and not is_ours:
+                advice = "Move it, or choose another folder."
+                raise FileError(path, f"is no part of the prepared corpus, and would go with it. {advice}")

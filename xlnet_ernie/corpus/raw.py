@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Self
 
 from xlnet_ernie.corpus.prepared import Source, is_prepared
-from xlnet_ernie.data.documents import find_files, read_documents
-from xlnet_ernie.data.encodings import check_encoding
-from xlnet_ernie.data.prose import find_kind
+from xlnet_ernie.data.corpora.formats import find_kind, read_documents
+from xlnet_ernie.data.corpora.sources import find_files
+from xlnet_ernie.data.decoding import check_encoding
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.files import as_path
 

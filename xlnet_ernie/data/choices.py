@@ -2,35 +2,24 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from string import ascii_uppercase
+from typing import Any, NamedTuple
+from zlib import crc32
 
-from xlnet_ernie.data.columns import Columns, NoLabelsError
-from xlnet_ernie.data.fields import Fields
-from xlnet_ernie.data.options import Option, OptionColumns, find_options
-from xlnet_ernie.data.reading import Reading, Roles, first
-from xlnet_ernie.data.skipping import in_cell, refuse_blank, without_skipped
-from xlnet_ernie.data.tables import Row, Table, read_table
-from xlnet_ernie.data.tables.column import Column
-from xlnet_ernie.data.tables.names import ANSWERS, PASSAGES, QUESTIONS, normal
+from xlnet_ernie.data.column_finder import Fields
+from xlnet_ernie.data.columns import AUTO, Columns, NoLabelsError
+from xlnet_ernie.data.reading import Reading, Roles, announcing, drop_skipped, first, in_cell, refuse_blank
+from xlnet_ernie.data.tables.formats import read_table
+from xlnet_ernie.data.tables.names import ANSWERS, OPTIONS, PASSAGES, QUESTIONS, normal, pick
 from xlnet_ernie.data.tables.records import unnest
-from xlnet_ernie.data.tables.table import shorten
+from xlnet_ernie.data.tables.table import Column, Row, Table, cell_text, shorten
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.files import as_path
 
-_KEYS = (
-    "answerkey",
-    "label",
-    "answeridx",
-    "answerindex",
-    "correctoption",
-    "correct",
-    "gold",
-    "cop",
-    *ANSWERS,
-)
+_KEYS = ("answerkey", "label", "answeridx", "answerindex", "correctoption", "correct", "gold", "cop")
 _WAYS = {
     "text": "the option's text",
     "letter": "the option's letter",
@@ -40,6 +29,10 @@ _WAYS = {
 _EXPLAINS = re.compile("^exp$|expla|rationale|solution|reason|解析|解释")
 _RACE = ("questions", "options", "answers")
 _STEMS = ("questionstem", *QUESTIONS, "startphrase", "stem", "text", "sentence", "goal", "prompt", "input")
+
+_LISTS = ("questionchoices", "choicestext", "questionchoicestext", "optionstext", *OPTIONS, "answers")
+_WRONG = re.compile("distractor|incorrect|wrong")
+_OPTION_STEMS = re.compile(r"|.*(options?|choices?|endings?|answers?)|ans|opt?|sol|hyp|选项|選項")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,38 +44,75 @@ class Choice:
     row: int = field(default=0, compare=False)  # its number, as a spreadsheet or an editor shows it
 
 
-def read_choices(
-    path: str | Path,
-    columns: Columns = Columns(),  # noqa: B008 (it is frozen)
-    *,
-    labelled: bool = True,
-    limit: int | None = None,
-) -> list[Choice]:
-    """Every question, or the first `limit`. `columns` names the question, the passage and the answer."""
-    return open_choices(path, columns, labelled=labelled, limit=limit).announced()
+class Option(NamedTuple):
+    text: str
+    key: str  # as the file calls it, or else its letter
+    place: int  # from 0, counting empty options too
+
+
+@dataclass(frozen=True)
+class OptionColumns:
+    """Where a table keeps its options: in a list, or in a column each."""
+
+    table: Table
+    columns: list[int]
+    keys: int | None = None  # a column that lists the options' own keys
+    separator: str | None = None
+    shuffle: bool = False  # the first column is always the right one
+
+    def of(self, row: Row) -> list[Option]:
+        """Without the empty ones."""
+        items = self._listed(row)
+        if self.shuffle:  # by content, so that the place says nothing and every run sees the same order
+            items.sort(key=lambda item: crc32(item[0].encode()))
+        options = [
+            Option(text, key or ascii_uppercase[place : place + 1], place)
+            for place, (text, key) in enumerate(items)
+            if text
+        ]
+        if len(options) < 2:
+            advice = " If one cell holds them all, give --label-separator." * (len(self.columns) == 1)
+            raise self.table.error(row, f"has fewer than two options.{advice}")
+        return options
+
+    def has_keys(self, row: Row) -> bool:
+        return any(key for _, key in self._listed(row))
+
+    def _listed(self, row: Row) -> list[tuple[str, str]]:
+        if len(self.columns) > 1:
+            return [(row.cell(column), "") for column in self.columns]
+        items = self.table.value(row, self.columns[0])
+        keys = None if self.keys is None else self.table.value(row, self.keys)
+        if isinstance(items, dict):
+            parallel = isinstance(items.get("text"), list)
+            items, keys = (items["text"], items.get("label")) if parallel else ([*items.values()], [*items])
+        if not isinstance(items, list):
+            items = cell_text(items).split(self.separator or "\n")
+        if not isinstance(keys, list) or len(keys) != len(items):
+            keys = [""] * len(items)
+        return [self._item(row, item, key) for item, key in zip(items, keys, strict=True)]
+
+    def _item(self, row: Row, item: Any, key: Any) -> tuple[str, str]:
+        if isinstance(item, dict):
+            item, key = pick(item, ("text", "content", "value", *OPTIONS)), pick(item, ("label", "key"))
+        if isinstance(item, list | dict):
+            raise self.table.error(row, 'an option must be a text, or like {"label": "A", "text": ...}')
+        return cell_text(item), cell_text(key)
 
 
 def open_choices(
-    path: str | Path, columns: Columns, *, labelled: bool = True, limit: int | None = None
+    path: str | Path, columns: Columns = AUTO, *, labelled: bool = True, limit: int | None = None
 ) -> Reading[Choice]:
+    """Every question, or the first `limit`. `columns` names the question, the passage and the answer."""
     columns.refuse(path, "choice", "skip_labels", "offsets")
     if columns.blank_labels == "none":
         raise FileError(path, "--blank-labels none does not apply to choice, where each row needs an answer")
-    table = read_table(
-        as_path(path),
-        names=columns.names,
-        sheet=columns.sheet,
-        header=columns.header,
-        labelled=labelled,
-        encoding=columns.encoding,
-        unfinished=columns.unfinished,
-        reshape=_flat_questions,
-    )
+    table = read_table(path, columns, labelled=labelled, reshape=_flat_questions)
     passage, question, found, answer = _find_columns(Fields(table, columns), columns.label_separator)
     if labelled:
         if answer is None or all(row.cell(answer) in ("", "-1") for row in table.rows):
             raise NoLabelsError(table.path, "has no answers. If it does, name their column with --label.")
-        table = without_skipped(table, in_cell(table, answer), columns)
+        drop_skipped(table, in_cell(table, answer), columns)
         refuse_blank(table, table.rows, in_cell(table, answer), f"answer in {table.describe(answer)}")
     options = [found.of(row) for row in table.rows]  # a limit must not change what an answer means
     labels: Sequence[int | None] = [None] * len(options)
@@ -106,6 +136,9 @@ def open_choices(
     return Reading(choices, table, roles, notes)
 
 
+read_choices = announcing(open_choices)
+
+
 def _flat_questions(record: Any) -> list[Any]:
     match record:
         case [list() as passage, [dict(), *_] as questions, *_]:  # C3 and DREAM
@@ -120,7 +153,7 @@ def _flat_questions(record: Any) -> list[Any]:
 
 
 def _text(table: Table, row: Row, passage: int | None, question: int | None) -> str:
-    parts = [] if passage is None or passage in row.absent else [table.verbatim(row, passage).strip()]
+    parts = [] if passage is None or row.lacks(passage) else [table.verbatim(row, passage).strip()]
     parts += [] if question is None else [table.text(row, question)]
     return "\n".join(filter(None, parts))
 
@@ -132,7 +165,7 @@ def _find_columns(
     table = fields.table
     question, passage = fields.named(_STEMS, fields.text), fields.named((*PASSAGES, "text"), fields.pair)
     lists = {normal(column.name) for column in fields.free if table.holds_lists(column.index)}
-    answer = fields.named([name for name in _KEYS if name not in lists], fields.label)
+    answer = fields.named([name for name in (*_KEYS, *ANSWERS) if name not in lists], fields.label)
     if answer is None:
         answer = _answer_by_content(fields)
     if question is None and not table.names:
@@ -140,7 +173,7 @@ def _find_columns(
         question = fields.only(prose[:1], "question", "--text")
         if passage is None and len(prose) > 1 and _asks(prose[1]) and not _asks(prose[0]):
             passage, question = question, fields.take(prose[1])
-    options = find_options(fields, question, answer, separator)
+    options = _find_options(fields, question, answer, separator)
     prose = [column for column in fields.free if column.wordy]
     if question is None and passage is None:
         question = fields.only(prose, "question", "--text")
@@ -220,3 +253,39 @@ def _index(wanted: str, among: list[str]) -> int:
         return among.index(wanted)
     folded = [" ".join(text.casefold().split()) for text in (*among, wanted)]
     return folded.index(folded[-1]) if folded[:-1].count(folded[-1]) == 1 else -1
+
+
+def _find_options(
+    fields: Fields, question: int | None, answer: int | None, separator: str | None
+) -> OptionColumns:
+    table = fields.table
+    if (listed := fields.named(_LISTS)) is not None:
+        keys = fields.named(("choiceslabel", "questionchoiceslabel", "optionslabel"))
+        return OptionColumns(table, [listed], keys, separator)
+    wrong = [column for column in fields.free if _WRONG.match(normal(column.name)) and not column.nested]
+    if wrong and answer is not None:
+        return OptionColumns(table, [answer, *map(fields.take, wrong)], shuffle=True)
+    if family := _numbered(fields):
+        return OptionColumns(table, list(map(fields.take, family)))
+    if lists := [column for column in fields.free if table.holds_lists(column.index)]:
+        if len(lists) == 1:
+            return OptionColumns(table, [fields.take(lists[0])])
+    elif not table.names and (rest := [c for c in fields.free if c.index > (question or 0)]):
+        return OptionColumns(table, list(map(fields.take, rest)), separator=separator)
+    advice = "Call their columns A, B, C or option1, option2, option3, or list them under 'choices'."
+    raise fields.error("has no options to choose from", advice)
+
+
+def _numbered(fields: Fields) -> list[Column]:
+    """The columns that differ only in a last letter or number, such as ending0 to ending3."""
+    families: dict[str, dict[int, Column]] = defaultdict(dict)
+    for column in fields.unused:
+        if parts := re.fullmatch(r"(.*?)(\d{1,2}|[a-z])", normal(column.name)):
+            families[parts[1]][int(parts[2]) if parts[2].isdigit() else ord(parts[2]) - ord("a")] = column
+    runs = {
+        stem: [members[place] for place in sorted(members)]
+        for stem, members in families.items()
+        if len(members) > 1 and min(members) <= 1 and max(members) - min(members) < len(members)
+    }
+    familiar = [members for stem, members in runs.items() if _OPTION_STEMS.fullmatch(stem)]
+    return max(familiar or runs.values(), key=len, default=[])

@@ -1,14 +1,10 @@
-"""Finding the columns of the text, the second text and the label, where the user has not named them."""
+"""Finding the column for each part of an example, where the user has not named it."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 
-from xlnet_ernie.data.columns import Columns, NoLabelsError, TableColumns
+from xlnet_ernie.data.columns import Columns, NoLabelsError
 from xlnet_ernie.data.labels import is_missing
-from xlnet_ernie.data.tables import Row, Table
-from xlnet_ernie.data.tables.column import Column
-from xlnet_ernie.data.tables.headers import NUMBER
 from xlnet_ernie.data.tables.names import (
     DECISIONS,
     LABELS,
@@ -20,11 +16,106 @@ from xlnet_ernie.data.tables.names import (
     last_word,
     normal,
 )
-from xlnet_ernie.errors import FileError
+from xlnet_ernie.data.tables.table import NUMBER, Column, Row, Table
+from xlnet_ernie.errors import FileError, suggest
 
 FEWEST_MARKS = 3  # columns of 0 and 1 that are taken for classes unasked
 CHANCE_CONFLICTS = 0.02  # the share of rows whose text may recur with another label through mere noise
 _KEYED = LABELS[0] | {"cats", "categories", "classes"}
+
+
+class TableColumns:
+    """A table's columns, and those that the user chose."""
+
+    def __init__(self, table: Table, columns: Columns, several_labels: bool = False) -> None:
+        self.table = table
+        width = len(table.names) if table.names else max(len(row.cells) for row in table.rows)
+        self._all = [Column(table, index) for index in range(width)]
+        self._text = self._chosen(columns.text, "--text")
+        self._pair = self._chosen(columns.text_pair, "--text-pair")
+        self._marks = self._several(str(columns.label or "")) if several_labels else []
+        self._label = None if self._marks else self._chosen(columns.label, "--label")
+        taken = [column for column in (self._text, self._pair, self._label, *self._marks) if column]
+        if len(set(taken)) < len(taken):
+            raise FileError(table.path, "--text, --text-pair and --label must name different columns")
+
+    def error(self, problem: str, advice: str, choices: Sequence[Column] = ()) -> FileError:
+        names = [self.table.describe(column.index) for column in (choices or self._all)[:12]]
+        listed = f" {' or '.join(names)}" if choices else f" (its columns are {', '.join(names)})"
+        return FileError(self.table.path, f"{problem}{listed}. {advice}")
+
+    def _several(self, choice: str) -> list[Column]:
+        """The columns of `toxic,threat`, `3-8` or an object's keys, unless that is one column's name."""
+        keys = [column for column in self._all if column.name.startswith(f"{choice}.")]
+        if choice and len(keys) > 1 and all(column.binary for column in keys):
+            return keys
+        if choice.strip() in (self.table.names or ()) or not re.search(r",|^\s*\d+-\d+\s*$", choice):
+            return []
+        parts: list[str] = []
+        for part in choice.split(","):
+            if ends := re.fullmatch(r"\s*(\d{1,4})-(\d{1,4})\s*", part):
+                first, last = sorted(map(int, ends.groups()))
+                parts += map(str, range(first, last + 1))
+            else:
+                parts.append(part)
+        return [column for part in parts if (column := self._chosen(part, "--label"))]
+
+    def _chosen(self, choice: str | None, flag: str) -> Column | None:
+        if choice is None:
+            return None
+        choice = str(choice).strip()
+        if choice.isdecimal() and 1 <= int(choice) <= len(self._all):
+            return self._all[int(choice) - 1]
+        found = [column for column in self._all if choice and column.name == choice]
+        found = found or [column for column in self._all if normal(choice) == normal(column.name) != ""]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            advice = f"Give its number: {' or '.join(str(column.index + 1) for column in found)}."
+        elif self.table.names and not choice.isdecimal():
+            advice = suggest(choice, filter(None, self.table.names))
+        else:
+            advice = f"Give a number from 1 to {len(self._all)}."
+        problem = "several columns" if found else "no column"
+        raise FileError(self.table.path, f"has {problem} {choice!r} for {flag}. {advice}")
+
+
+class Fields(TableColumns):
+    """Hands out each column once by name, for tasks whose rows have more parts than texts and a label.
+
+    `text`, `pair` and `label` are the user's choices.
+    """
+
+    def __init__(self, table: Table, columns: Columns) -> None:
+        super().__init__(table, columns)
+        self.text, self.pair, self.label = (
+            column.index if column else None for column in (self._text, self._pair, self._label)
+        )
+        self.unused = [c for c in self._all if c.index not in (self.text, self.pair, self.label)]
+
+    @property
+    def free(self) -> list[Column]:
+        """The unused columns that hold something, other than ids."""
+        return [column for column in self.unused if column.values and not is_identifier(column.name)]
+
+    def take(self, column: Column) -> int:
+        self.unused.remove(column)
+        return column.index
+
+    def named(self, names: Sequence[str], chosen: int | None = None) -> int | None:
+        """The user's choice, or else the column with the earliest of `names`."""
+        if chosen is not None:
+            return chosen
+        found = (column for name in names for column in self.unused if normal(column.name) == name)
+        column = next(found, None)
+        return self.take(column) if column else None
+
+    def only(self, candidates: Sequence[Column], role: str, flag: str) -> int:
+        if not candidates:
+            raise self.error(f"has no column for the {role}", f"If it does, name it with {flag}.")
+        if len(candidates) > 1:
+            raise self.error(f"the {role} could be in", f"Choose with {flag}.", candidates)
+        return self.take(candidates[0])
 
 
 class ColumnFinder(TableColumns):
@@ -115,12 +206,13 @@ class ColumnFinder(TableColumns):
             raise self.error("the model reads one text, which could be", "Choose with --text.", found)
         return found[0].index, found[1].index if len(found) > 1 else None
 
-    def refuse_second_text(self, text: int, rows: list[Row], labels: Sequence[Hashable]) -> None:
+    def refuse_second_text(self, text: int, labels: Sequence[Hashable]) -> None:
         """A label may be about the text and another column, such as an aspect. Then both must be read."""
         others = [c for c in self._free if c.index != text and not (c.nested or is_identifier(c.name))]
         others = [column for column in others if not (column.numeric or column.stamps)]
         if self._text or not others:
             return
+        rows = self.table.rows[: len(labels)]
         found = [column for column in others if normal(column.name) in SUBJECTS]
         if not found and (conflicts := _conflicts(rows, labels, text)) > CHANCE_CONFLICTS * len(rows):
             found = [c for c in others if _conflicts(rows, labels, text, c.index) <= conflicts / 2]
@@ -244,10 +336,14 @@ class ColumnFinder(TableColumns):
 
 def _conflicts(rows: list[Row], labels: Sequence[Hashable], *columns: int) -> int:
     """How many rows agree with another in these columns, and differ in the label."""
-    groups = defaultdict(list)
-    for row, label in zip(rows, labels, strict=True):
-        groups[tuple(map(row.cell, columns))].append(label)
-    return sum(len(group) for group in groups.values() if len(set(group)) > 1)
+
+    def key(row: Row) -> Hashable:
+        return row.cell(columns[0]) if len(columns) == 1 else tuple(map(row.cell, columns))
+
+    seen: dict[Hashable, Hashable] = {}
+    pairs = zip(map(key, rows), labels, strict=True)
+    disputed = {cells for cells, label in pairs if seen.setdefault(cells, label) != label}
+    return sum(key(row) in disputed for row in rows) if disputed else 0
 
 
 def _as_choice(column: Column) -> str:

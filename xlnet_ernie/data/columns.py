@@ -1,14 +1,10 @@
-"""The user's choice of a table's columns, by name or by number."""
+"""What the user says about a file: its columns, by name or by number, and how to read them."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlnet_ernie.data.tables import Table
-from xlnet_ernie.data.tables.column import Column
-from xlnet_ernie.data.tables.names import normal
-from xlnet_ernie.errors import FileError, UserError, suggest
+from xlnet_ernie.errors import FileError, UserError
 
 _ONLY_FOR = {
     "keep_labels": ("classify", "tag"),
@@ -58,6 +54,10 @@ class Columns:
         return label in self.keep_labels
 
     @property
+    def has_header_row(self) -> bool:
+        return str(self.header or "none").strip().lower() != "none"
+
+    @property
     def names(self) -> list[str]:
         """The choices that are not numbers, and so must stand in a header."""
         chosen = (self.text, self.text_pair, self.label, *str(self.label or "").split(","))
@@ -71,57 +71,4 @@ class Columns:
                 raise FileError(path, f"--{flag.replace('_', '-')} does not apply to {task}")
 
 
-class TableColumns:
-    """A table's columns, and those that the user chose."""
-
-    def __init__(self, table: Table, columns: Columns, several_labels: bool = False) -> None:
-        self.table = table
-        width = len(table.names) if table.names else max(len(row.cells) for row in table.rows)
-        self._all = [Column(table, index) for index in range(width)]
-        self._text = self._chosen(columns.text, "--text")
-        self._pair = self._chosen(columns.text_pair, "--text-pair")
-        self._marks = self._several(str(columns.label or "")) if several_labels else []
-        self._label = None if self._marks else self._chosen(columns.label, "--label")
-        taken = [column for column in (self._text, self._pair, self._label, *self._marks) if column]
-        if len(set(taken)) < len(taken):
-            raise FileError(table.path, "--text, --text-pair and --label must name different columns")
-
-    def error(self, problem: str, advice: str, choices: Sequence[Column] = ()) -> FileError:
-        names = [self.table.describe(column.index) for column in (choices or self._all)[:12]]
-        listed = f" {' or '.join(names)}" if choices else f" (its columns are {', '.join(names)})"
-        return FileError(self.table.path, f"{problem}{listed}. {advice}")
-
-    def _several(self, choice: str) -> list[Column]:
-        """The columns of `toxic,threat`, `3-8` or an object's keys, unless that is one column's name."""
-        keys = [column for column in self._all if column.name.startswith(f"{choice}.")]
-        if choice and len(keys) > 1 and all(column.binary for column in keys):
-            return keys
-        if choice.strip() in (self.table.names or ()) or not re.search(r",|^\s*\d+-\d+\s*$", choice):
-            return []
-        parts: list[str] = []
-        for part in choice.split(","):
-            if ends := re.fullmatch(r"\s*(\d{1,4})-(\d{1,4})\s*", part):
-                first, last = sorted(map(int, ends.groups()))
-                parts += map(str, range(first, last + 1))
-            else:
-                parts.append(part)
-        return [column for part in parts if (column := self._chosen(part, "--label"))]
-
-    def _chosen(self, choice: str | None, flag: str) -> Column | None:
-        if choice is None:
-            return None
-        choice = str(choice).strip()
-        if choice.isdecimal() and 1 <= int(choice) <= len(self._all):
-            return self._all[int(choice) - 1]
-        found = [column for column in self._all if choice and column.name == choice]
-        found = found or [column for column in self._all if normal(choice) == normal(column.name) != ""]
-        if len(found) == 1:
-            return found[0]
-        if found:
-            advice = f"Give its number: {' or '.join(str(column.index + 1) for column in found)}."
-        elif self.table.names and not choice.isdecimal():
-            advice = suggest(choice, filter(None, self.table.names))
-        else:
-            advice = f"Give a number from 1 to {len(self._all)}."
-        problem = "several columns" if found else "no column"
-        raise FileError(self.table.path, f"has {problem} {choice!r} for {flag}. {advice}")
+AUTO = Columns()  # leaves everything to be found

@@ -1,42 +1,117 @@
 """Bytes to lines: compression, encodings and line ends, for every reader."""
 
-import bz2
 import codecs
-import gzip
-import lzma
+import logging
 import re
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from io import BufferedIOBase, BufferedReader
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 
-from xlnet_ernie.data.encodings import (
-    BAD_BYTES,
-    BAD_MARK,
-    UTF8,
-    WIDE,
-    OnEncoding,
-    announce,
-    check_encoding,
-    find_encoding,
-    shown,
-)
+from xopen import xopen
+
 from xlnet_ernie.data.stored import check_fetched
-from xlnet_ernie.errors import FileError
+from xlnet_ernie.errors import FileError, UserError
+
+log = logging.getLogger(__name__)
+
+OnEncoding = Callable[[str | Path, str], None]  # is given a file that is not read as UTF-8, and its encoding
 
 MAX_LINE_CHARS = 10_000_000
 LINE_TOO_LONG = f"is longer than the limit of {MAX_LINE_CHARS:,} characters"
 CHUNK_BYTES = 1 << 18
 SNIFF_BYTES = 4096
 
-_BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")
-_BINARY = re.compile(
-    rb'%PDF-|PK\x03\x04|\x89PNG|\xff\xd8\xff|PAR1\x15|(?s:...)\0{5}\{"'
-)  # the last: safetensors
+# PDF, zip, PNG, JPEG, Parquet and safetensors.
+_BINARY = re.compile(rb'%PDF-|PK\x03\x04|\x89PNG|\xff\xd8\xff|PAR1\x15|(?s:...)\0{5}\{"')
 _CONTROL_BYTES = re.compile(rb"[\x00\x03-\x08\x0e-\x19\x1c-\x1e]")  # ERNIE's files separate with 1 and 2
 _FENCED = re.compile(r"```\w*(\r?\n.*\n)```\s*", re.DOTALL)  # a whole file, as copied from a chat or a wiki
+
+UTF8 = "utf-8"
+WIDE = ("utf-16", "utf-32")
+BAD_BYTES = "xlnet_ernie.mark"
+BAD_MARK = "\udcff"  # no decoder gives a lone surrogate, so it can only be ours
+codecs.register_error(BAD_BYTES, lambda error: (BAD_MARK, error.end))
+
+# With chardet's rarer ones too, such as DOS's and the old Macintosh's, more files are misread.
+_CANDIDATES = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("gb18030", "big5hkscs", "cp932", "euc_jp", "cp949", "koi8-r", "cp874"),
+    *(f"cp{number}" for number in range(1250, 1257)),
+)
+_OUR_NAMES = {"utf-8-sig": UTF8, "big5hkscs": "cp950"}
+_LEAST_CONFIDENCE = 0.1
+_OF_ENGLISH = ("cp1252", "gb18030")  # a few accents or curly quotes give no more confidence than that
+_SHOWN = {"cp932": "Shift JIS (cp932)", "cp949": "EUC-KR (cp949)", "cp950": "Big5 (cp950)"}
+
+
+def check_encoding(name: str | None) -> str | None:
+    """Python's own name for an encoding that the user gave."""
+    if name is None:
+        return None
+    try:
+        "a".encode(name).decode(name, BAD_BYTES)
+    except (LookupError, ValueError):
+        raise UserError(
+            f"--encoding: {name!r} is not an encoding. Give one such as utf-8, utf-16, gb18030, big5, "
+            "shift_jis, euc-kr or windows-1252."
+        ) from None
+    return codecs.lookup(name).name.removesuffix("-sig")
+
+
+def find_encoding(sample: bytes, named: str | None = None) -> str | None:
+    """The encoding of a file that holds `sample`, or None if it cannot be told.
+
+    One name covers all the files of a command, so those among them that are in UTF-8 stay so.
+    """
+    text = codecs.getincrementaldecoder(UTF8)(BAD_BYTES).decode(sample)
+    bad = text.count(BAD_MARK)
+    good = len(text) - len(text.encode("ascii", "ignore")) - bad
+    if named:
+        return UTF8 if good and not bad and not named.startswith(WIDE) else named
+    # No detector allows for a stray byte in UTF-8. Reading must stop at it, and not garble all the rest.
+    is_utf8 = good >= bad
+    if is_utf8 and b"\0" not in sample:
+        return UTF8
+    found = _detect(sample)
+    return UTF8 if is_utf8 and not (found or "").startswith(WIDE) else found
+
+
+def _detect(sample: bytes) -> str | None:
+    import chardet
+
+    if b"\0" not in sample:
+        # chardet weighs a sample's start, where ASCII tells nothing, and takes ERNIE's separators for binary.
+        first = len(sample) - len(sample.lstrip(bytes(range(128))))
+        sample = sample[max(0, first - 100) :].translate(None, b"\x01\x02")
+    result = chardet.detect(sample, include_encodings=_CANDIDATES, compat_names=False, no_match_encoding=None)
+    name = result["encoding"]
+    if name is None:
+        return None
+    if result["confidence"] < _LEAST_CONFIDENCE:
+        text = sample.decode(name, "replace")
+        if all(text != sample.decode(usual, "replace") for usual in _OF_ENGLISH):
+            return None
+    return _OUR_NAMES.get(name, name)
+
+
+def shown(encoding: str) -> str:
+    if encoding.startswith("cp125"):
+        return f"Windows-{encoding[2:]} ({encoding})"
+    return _SHOWN.get(encoding, encoding.upper())
+
+
+def announce(source: str | Path, encoding: str) -> None:
+    log.warning("Reading %s as %s, not UTF-8. To choose another, give --encoding.", source, shown(encoding))
+
+
+@contextmanager
+def announced_together() -> Iterator[OnEncoding]:
+    """For many files: one line for each encoding, once they are read."""
+    files: dict[str, list[str | Path]] = {}
+    yield lambda path, encoding: files.setdefault(encoding, []).append(path)
+    for encoding, (first, *others) in files.items():
+        announce(f"{first} and {len(others):,} more" if others else first, encoding)
 
 
 class Decoder:
@@ -138,8 +213,7 @@ def open_text(
 ) -> Iterator[TextFile]:
     """Open plain or compressed text. Bytes that don't fit its encoding are an error, once they are read."""
     decoder = Decoder(path, encoding, on_encoding)
-    with _open(path) as (disk, stream):
-        chunks = _read_chunks(disk, stream, on_bytes)
+    with closing(_read_chunks(path, CHUNK_BYTES, on_bytes)) as chunks:
         first = next(chunks, b"")
         check_fetched(path, first)
         if _looks_binary(first[:SNIFF_BYTES], encoding):
@@ -155,8 +229,8 @@ def read_text(path: Path, max_chars: int = MAX_LINE_CHARS) -> str:
 
 def is_binary(path: Path, encoding: str | None = None) -> bool:
     """Whether a file, or what it decompresses to, is something other than text."""
-    with _open(path) as (_, stream):
-        return _looks_binary(stream.read(SNIFF_BYTES), encoding)
+    with closing(_read_chunks(path, SNIFF_BYTES)) as chunks:
+        return _looks_binary(next(chunks, b""), encoding)
 
 
 def _looks_binary(start: bytes, encoding: str | None) -> bool:
@@ -167,37 +241,27 @@ def _looks_binary(start: bytes, encoding: str | None) -> bool:
     return not (find_encoding(start, check_encoding(encoding)) or "").startswith(WIDE)
 
 
-@contextmanager
-def _open(path: Path) -> Iterator[tuple[BufferedReader, BufferedIOBase]]:
+def _read_chunks(
+    path: Path, size: int, on_bytes: Callable[[int], None] | None = None
+) -> Generator[bytes, None, None]:
+    """The file's content, decompressed. `on_bytes` is given each further amount read from disk."""
     try:
-        with path.open("rb") as disk:
-            magic = disk.peek(10)
-            if magic.startswith(b"\x1f\x8b"):
-                yield disk, gzip.GzipFile(fileobj=disk)
-            elif _BZIP2.match(magic):
-                yield disk, bz2.BZ2File(disk)
-            elif magic.startswith(b"\xfd7zXZ\x00"):
-                with lzma.LZMAFile(disk) as stream:
-                    yield disk, stream
-            else:
-                yield disk, disk
+        # xopen trusts a file's suffix over its content, so it is handed a file with no name.
+        with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as disk:
+            is_word = re.match(rb"BZh(?![1-9](1AY&SY|\x17rE8P))", disk.peek(10))  # xopen would see bzip2
+            with disk if is_word else xopen(disk, "rb", threads=0) as stream:
+                reported = 0
+                while True:
+                    chunk = stream.read(size)
+                    position = disk.tell() if disk.seekable() else reported + len(chunk)
+                    if on_bytes and position > reported:
+                        on_bytes(position - reported)
+                    reported = position
+                    if not chunk:
+                        return
+                    yield chunk
     except FileNotFoundError:
         raise FileError(path, "no such file") from None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except Exception as error:  # each decompressor has errors of its own
         problem = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise FileError(path, f"cannot be read: {problem}") from None
-
-
-def _read_chunks(
-    disk: BufferedReader, stream: BufferedIOBase, on_bytes: Callable[[int], None] | None
-) -> Iterator[bytes]:
-    reported = 0
-    while True:
-        chunk = stream.read(CHUNK_BYTES)
-        position = disk.tell() if disk.seekable() else reported + len(chunk)
-        if on_bytes and position > reported:
-            on_bytes(position - reported)
-        reported = position
-        if not chunk:
-            return
-        yield chunk

@@ -25,7 +25,7 @@ def looks_like_json(head: str) -> bool:
 
 
 def is_one_list(head: str) -> bool:
-    return head.startswith("[", _skip_space(head, 0)) and not _has_a_record_per_line(head)
+    return head.startswith("[", _skip_space(head, 0)) and not has_a_record_per_line(head)
 
 
 def check_not_python(file: TextFile) -> None:
@@ -36,7 +36,7 @@ def check_not_python(file: TextFile) -> None:
 
 def read_json_records(file: TextFile) -> Iterator[tuple[int, Any]]:
     """Each record with its line: the lines of JSON Lines, the items of one list, or values in a row."""
-    if _has_a_record_per_line(file.head):
+    if has_a_record_per_line(file.head):
         for number, line in enumerate(file.lines(), 1):
             if _skip_space(line, 0) < len(line):
                 yield number, parse_json(line, file.path, number)
@@ -52,7 +52,7 @@ def parse_json(text: str, path: str | Path, line: int) -> Any:
     return value
 
 
-def _has_a_record_per_line(head: str) -> bool:
+def has_a_record_per_line(head: str) -> bool:
     first, _, rest = head[_skip_space(head, 0) :].partition("\n")
     if rest := rest[_skip_space(rest, 0) :]:
         return first.rstrip()[-1] in "}]" and rest[0] == first[0]

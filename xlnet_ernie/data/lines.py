@@ -5,8 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, BinaryIO
 
-from xlnet_ernie.data.decoding import CHUNK_BYTES, LINE_TOO_LONG, MAX_LINE_CHARS, Decoder
-from xlnet_ernie.data.encodings import BAD_MARK, announce
+from xlnet_ernie.data.decoding import BAD_MARK, CHUNK_BYTES, LINE_TOO_LONG, MAX_LINE_CHARS, Decoder, announce
 from xlnet_ernie.data.json_records import parse_json
 from xlnet_ernie.errors import FileError
 

@@ -8,18 +8,14 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from xlnet_ernie.data.columns import Columns, NoLabelsError
-from xlnet_ernie.data.fields import Fields, pick
-from xlnet_ernie.data.reading import Reading, Roles, first
-from xlnet_ernie.data.tables import Row, Table, read_table
-from xlnet_ernie.data.tables.column import truth
-from xlnet_ernie.data.tables.names import ANSWERS, PASSAGES, QUESTIONS, normal
+from xlnet_ernie.data.column_finder import Fields
+from xlnet_ernie.data.columns import AUTO, Columns, NoLabelsError
+from xlnet_ernie.data.offsets import Convention, Mark, Ruler, find_convention, parse_offsets, whole_matches
+from xlnet_ernie.data.reading import Reading, Roles, announcing, first, is_null, settle_blanks
+from xlnet_ernie.data.tables.formats import read_table
+from xlnet_ernie.data.tables.names import ANSWERS, PASSAGES, QUESTIONS, normal, pick
 from xlnet_ernie.data.tables.records import unnest
-from xlnet_ernie.data.tables.table import cell_text
-from xlnet_ernie.data.tagging.blanks import is_null, settle_blanks
-from xlnet_ernie.data.tagging.boundaries import whole_matches
-from xlnet_ernie.data.tagging.offsets import Convention, Mark, Ruler, find_convention, parse_offsets
-from xlnet_ernie.files import as_path
+from xlnet_ernie.data.tables.table import Row, Table, cell_text, truth
 
 _ANSWER_TEXTS = ("answerstext", "answertext", "answertexts", *ANSWERS)
 _STARTS = ("answersanswerstart", "answeranswerstart", "answerstart", "answersstart", "start", "startposition")
@@ -53,31 +49,12 @@ class _Asked(NamedTuple):
         ]
 
 
-def read_questions(
-    path: str | Path,
-    columns: Columns = Columns(),  # noqa: B008 (it is frozen)
-    *,
-    labelled: bool = True,
-    limit: int | None = None,
-) -> list[Question]:
-    """Every question, or the first `limit`. `columns` names the question, the context and the answer."""
-    return open_questions(path, columns, labelled=labelled, limit=limit).announced()
-
-
 def open_questions(
-    path: str | Path, columns: Columns, *, labelled: bool = True, limit: int | None = None
+    path: str | Path, columns: Columns = AUTO, *, labelled: bool = True, limit: int | None = None
 ) -> Reading[Question]:
+    """Every question, or the first `limit`. `columns` names the question, the context and the answer."""
     columns.refuse(path, "qa", "skip_labels", "label_separator")
-    table = read_table(
-        as_path(path),
-        labelled=labelled,
-        names=columns.names,
-        header=columns.header,
-        sheet=columns.sheet,
-        encoding=columns.encoding,
-        unfinished=columns.unfinished,
-        reshape=_flat_questions,
-    )
+    table = read_table(path, columns, labelled=labelled, reshape=_flat_questions)
     question, context, answer, start, impossible = _find_columns(table, columns)
     if not labelled:
         answer = start = None
@@ -117,6 +94,9 @@ def open_questions(
         return Reading(questions, table, roles)
     notes: dict[str, str | int] = {"offsets_repaired": len(repaired), "answers_lost": len(lost)}
     return Reading(questions, table, roles, notes if how == Convention() else notes | {"offsets": str(how)})
+
+
+read_questions = announcing(open_questions)
 
 
 def locate(text: str, context: str, given: int | None) -> Answer:

@@ -3,25 +3,31 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
-from xlnet_ernie.data.candidates import check_query_is_first, spread_candidates
-from xlnet_ernie.data.column_finder import ColumnFinder
-from xlnet_ernie.data.columns import Columns
-from xlnet_ernie.data.examples import table_of_texts, texts_of
-from xlnet_ernie.data.labels import how_to_skip
-from xlnet_ernie.data.reading import Reading, first
-from xlnet_ernie.data.skipping import in_cell, refuse_blank, without_skipped
-from xlnet_ernie.data.stray_labels import refuse_total
-from xlnet_ernie.data.tables import Row, Table
-from xlnet_ernie.data.tables.column import truth
-from xlnet_ernie.data.tables.table import shorten
+from xlnet_ernie.data.column_finder import ColumnFinder, Fields
+from xlnet_ernie.data.columns import AUTO, Columns
+from xlnet_ernie.data.examples import make_examples, table_of_texts
+from xlnet_ernie.data.labels import how_to_skip, refuse_total
+from xlnet_ernie.data.reading import Reading, Roles, announcing, drop_skipped, first, in_cell, refuse_blank
+from xlnet_ernie.data.tables.names import QUESTIONS, normal, pick
+from xlnet_ernie.data.tables.table import Column, Row, Table, cell_text, shorten, truth
 from xlnet_ernie.errors import FileError
 
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
 _SPACED_GROUP = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))")
+
+_KIND = r"(ctx|context|passage|doc|document|text|answer|sentence)?s?\d*"
+_POSITIVE = re.compile(rf"pos(itive)?{_KIND}")
+_NEGATIVE = re.compile(rf"(hard)?neg(ative)?{_KIND}")
+_TEXT_LISTS = ("passagespassagetext", "passages", "candidates", "documents", "docs")
+_GRADE_LISTS = ("passagesisselected", "labels", "label", "scores", "relevance")
+_QUERIES = (*QUESTIONS, "anchor")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,80 +39,56 @@ class Scored:
     row: int = field(default=0, compare=False)  # its number, as a spreadsheet or an editor shows it
 
 
-def read_scored(
-    path: str | Path,
-    columns: Columns = Columns(),  # noqa: B008 (it is frozen)
-    *,
-    labelled: bool = True,
-    pair: bool | None = None,
-    limit: int | None = None,
-) -> list[Scored]:
-    """Every row of a table, or the first `limit`. `pair` says whether a trained model takes two texts."""
-    return open_scored(path, columns, labelled=labelled, pair=pair, limit=limit).announced()
-
-
-def read_ranked(
-    path: str | Path,
-    columns: Columns = Columns(),  # noqa: B008 (it is frozen)
-    *,
-    labelled: bool = True,
-    limit: int | None = None,
-) -> list[Scored]:
-    """Rows of a query (`text`), a candidate (`text_pair`) and its relevance."""
-    return open_ranked(path, columns, labelled=labelled, limit=limit).announced()
-
-
 def open_ranked(
-    path: str | Path, columns: Columns, *, labelled: bool = True, limit: int | None = None
+    path: str | Path, columns: Columns = AUTO, *, labelled: bool = True, limit: int | None = None
 ) -> Reading[Scored]:
+    """Rows of a query (`text`), a candidate (`text_pair`) and its relevance."""
     columns.refuse(path, "rank", "label_separator", "offsets")
     table = table_of_texts(path, columns, labelled, pair=True)
-    if (spread := spread_candidates(table, columns, labelled)) is None:
-        found = _reading(table, columns, labelled, True, limit, _grades)
-        if not (columns.text or columns.text_pair):
-            check_query_is_first(table, *found.roles["text"], *found.roles["text_pair"])
-        return found
+    if (spread := _spread_candidates(table, columns, labelled)) is None:
+        return _reading(table, columns, labelled, True, limit, ranks=True)
     in_order = replace(columns, text="1", text_pair="2", label=None)
-    found = _reading(spread[0], in_order, labelled, True, limit, _grades)
+    found = _reading(spread[0], in_order, labelled, True, limit, ranks=True)
     return replace(found, table=replace(table, left_out=found.table.left_out), roles=spread[1])
+
+
+read_ranked = announcing(open_ranked)
 
 
 def open_scored(
     path: str | Path,
-    columns: Columns,
+    columns: Columns = AUTO,
     *,
     labelled: bool = True,
     pair: bool | None = None,
     limit: int | None = None,
 ) -> Reading[Scored]:
+    """Every row of a table, or the first `limit`. `pair` says whether a trained model takes two texts."""
     columns.refuse(path, "regress", "label_separator", "offsets")
     if columns.blank_labels == "none":
         raise FileError(path, "--blank-labels none does not apply to regress, where each row needs a score")
-    return _reading(table_of_texts(path, columns, labelled, pair), columns, labelled, pair, limit, _scores)
+    return _reading(table_of_texts(path, columns, labelled, pair), columns, labelled, pair, limit)
+
+
+read_scored = announcing(open_scored)
 
 
 def _reading(
-    table: Table,
-    columns: Columns,
-    labelled: bool,
-    pair: bool | None,
-    limit: int | None,
-    read: Callable[[Table, list[Row], int, Columns], Sequence[float]],
+    table: Table, columns: Columns, labelled: bool, pair: bool | None, limit: int | None, ranks: bool = False
 ) -> Reading[Scored]:
     finder = ColumnFinder(table, columns)
     label = finder.score_label() if labelled else None
     text, text_pair = finder.texts(pair)
+    scores: Sequence[float | None] = [None] * len(first(table.rows, limit))
     if label is not None:
-        table = without_skipped(table, in_cell(table, label), columns)
+        drop_skipped(table, in_cell(table, label), columns)
         refuse_total(table, text, label)
-    rows = first(table.rows, limit)
-    scores = [None] * len(rows) if label is None else read(table, rows, label, columns)
-    if labelled and pair is None and text_pair is None:
-        finder.refuse_second_text(text, rows, scores)
-    scored = [
-        Scored(*texts, score, row.line, row.number)
-        for row, texts, score in zip(rows, texts_of(table, rows, text, text_pair), scores, strict=True)
-    ]
+        scores = (_grades if ranks else _scores)(table, first(table.rows, limit), label, columns)
+        if pair is None and text_pair is None:
+            finder.refuse_second_text(text, scores)
+    if ranks and not (columns.text or columns.text_pair):
+        _check_query_is_first(table, text, text_pair)
+    scored = make_examples(Scored, table, text, text_pair, scores)
     return Reading(scored, table, {"text": [text], "text_pair": [text_pair], "label": [label]})
 
 
@@ -137,16 +119,18 @@ def _grades(table: Table, rows: list[Row], column: int, columns: Columns) -> lis
 
 def _numbers(table: Table, rows: list[Row], column: int) -> list[float]:
     """Of the whole table, as a limit must not change what a comma means. In `rows`, only a blank is NaN."""
-    cells = [_tidy(row.cell(column)) for row in table.rows]
+    tidy = lru_cache(4096)(_tidy)  # scores repeat
+    cells = [tidy(row.cell(column)) for row in table.rows]
     point = _decimal_mark(table, [cell.removesuffix("%").strip() for cell in cells])
-    scores = [_number(cell, point) for cell in cells]
+    scores = list(map(lru_cache(4096)(partial(_number, point=point)), cells))
     for row, score in zip(rows, scores, strict=False):
         if row.cell(column) and not math.isfinite(score):
             problem = f"{shorten(row.cell(column))!r} in {table.describe(column)} is not a number."
             some = any(map(math.isfinite, scores))
             advice = how_to_skip(row.cell(column)) if some else "For classes, the task is classify."
             raise table.error(row, f"{problem} {advice}")
-    _check_one_scale(table, column, scores)
+    if any(cell.endswith("%") for cell in cells) or any(row.cell(column).isalpha() for row in table.rows):
+        _check_one_scale(table, column, scores)
     return scores
 
 
@@ -201,3 +185,77 @@ def _number(cell: str, point: str) -> float:
         return math.nan if "_" in cell else float(f"{whole}.{fraction}" if mark else whole)
     except ValueError:
         return math.nan
+
+
+def _spread_candidates(table: Table, columns: Columns, labelled: bool) -> tuple[Table, Roles] | None:
+    """Rows with several candidates, such as triplets, as a table of query, candidate and label.
+
+    Also the columns that these came from. None if each row has one candidate.
+    """
+    fields = Fields(table, columns)
+    query = fields.named(_QUERIES, fields.text)
+    texts = [c for c in fields.free if not c.numeric]
+    good, bad = ([c for c in texts if name.fullmatch(normal(c.name))] for name in (_POSITIVE, _NEGATIVE))
+    if fields.pair is None and fields.label is None:
+        if not table.names and query is None and _is_triplet(table, fields.free):
+            table.warn(
+                table.rows[:1], "reading three texts as a query, a relevant one and an irrelevant one."
+            )
+            query, good, bad = fields.free[0].index, fields.free[1:2], fields.free[2:]
+        if good and bad:
+            grades = {column.index: "1" if column in good else "0" for column in good + bad}
+            if query is None:
+                others = [c for c in texts if c.wordy and c.index not in grades]
+                query = fields.only(others, "query", "--text")
+            return _spread(table, query, grades, None), {"text": [query], "text_pair": [*grades]}
+    listed = fields.named(_TEXT_LISTS, fields.pair)
+    marks = fields.named(_GRADE_LISTS, fields.label) if labelled else None
+    if listed is None or not table.holds_lists(listed):
+        return None
+    if query is None:
+        query = fields.only([c for c in fields.free if c.wordy], "query", "--text")
+    roles: Roles = {"text": [query], "text_pair": [listed], "label": [marks]}
+    return _spread(table, query, {listed: ""}, marks), roles
+
+
+def _check_query_is_first(table: Table, *pair: int | None) -> None:
+    """Rows are grouped by their first text. If only the second repeats, that may be the query."""
+    first, second = (Column(table, index) for index in pair if index is not None)
+    if second.repeats and not first.repeats and normal(first.name) not in (*_QUERIES, "texta"):
+        choices = f"{table.describe(first.index)} or {table.describe(second.index)}"
+        raise FileError(table.path, f"the query could be in {choices}. Choose with --text.")
+
+
+def _is_triplet(table: Table, columns: list[Column]) -> bool:
+    """Three texts, of which the last two are alike in length, unlike a question, a title and a passage."""
+    if len(columns) != 3 or len(table.rows[0].cells) != 3 or not all(column.wordy for column in columns):
+        return False
+    return 0.5 < columns[1].length / columns[2].length < 2
+
+
+def _spread(table: Table, query: int, grades: dict[int, str], marks: int | None) -> Table:
+    """`grades` has each column's grade, unless the column `marks` lists one for each candidate."""
+    rows, left_out = [], Counter(table.left_out)
+    for row in table.rows:
+        found = [(text, grade) for column, grade in grades.items() for text in _texts(table, row, column)]
+        if marks is not None:
+            blank = row.lacks(marks) or not table.text(row, marks)
+            given = [None] * len(found) if blank else table.value(row, marks)
+            if not isinstance(given, list) or len(given) != len(found):
+                raise table.error(row, f"{table.describe(marks)} must list a grade for each candidate")
+            found = [(text, cell_text(grade)) for (text, _), grade in zip(found, given, strict=True)]
+        rows += [Row(row.line, (table.text(row, query), *pair), place=row.place) for pair in found]
+        left_out["with no candidates"] += not found
+    if not rows:
+        raise table.error(table.rows[0], "has no candidates, and nor has any other row")
+    names = ("query", "candidate", "label")
+    return replace(table, rows=rows, names=names, nested=frozenset(), left_out=dict(+left_out))
+
+
+def _texts(table: Table, row: Row, column: int) -> Iterator[str]:
+    value: Any = table.value(row, column) if row.cell(column) else []
+    for item in value if isinstance(value, list) else [row.cell(column)]:
+        text = pick(item, ("text", "passagetext", "content", "contents")) if isinstance(item, dict) else item
+        if text is None or isinstance(text, list | dict):
+            raise table.error(row, 'a candidate must be a text, or like {"text": ...}')
+        yield cell_text(text)

@@ -15,8 +15,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from ahocorasick_rs import AhoCorasick
 
+from xlnet_ernie.data.corpora import SpanKind
 from xlnet_ernie.data.decoding import open_text
-from xlnet_ernie.data.layouts import SpanKind
 from xlnet_ernie.errors import FileError, suggest
 from xlnet_ernie.text.words import (
     CAPITAL,

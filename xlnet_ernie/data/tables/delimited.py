@@ -3,15 +3,14 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from xlnet_ernie.data.decoding import MAX_LINE_CHARS, TextFile
-from xlnet_ernie.data.tables.headers import NUMBER
 from xlnet_ernie.data.tables.names import is_known
-from xlnet_ernie.data.tables.table import MAX_COLUMNS, Row, Table, row_of
+from xlnet_ernie.data.tables.table import MAX_COLUMNS, NUMBER, Hints, Row, Table, row_of
 from xlnet_ernie.errors import FileError
 
 SAMPLE_LINES = 300
@@ -19,52 +18,75 @@ SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}  # the le
 _RULE = re.compile(r"(?=.*[|+])(?=.*---)[-+|: ]+")  # under a header in Markdown, or around a query's result
 _ROW_COUNT = re.compile(r"\(\d+ rows?\)|\d+ rows? in set.*")
 _NO_SEPARATOR = "\udcfe"  # a lone surrogate, which decoded text never holds
+_BLOCK_LINES = 64
 
 
-def read_delimited(file: TextFile, may_be_plain: bool, values: Container[str]) -> Table:
-    """With `may_be_plain`, a file that does not say it is a table is a text per line, commas and all.
+class _Lines:
+    """Lines to go through several times. Joined in blocks, short ones take half the memory of a list."""
 
-    It says so by its suffix, by tabs, by a header, or by one of `values` in a cell of every line.
+    def __init__(self, lines: Iterator[str]) -> None:
+        blocks = iter(lambda: list(islice(lines, _BLOCK_LINES)), [])
+        self._blocks = list(map("\0".join, blocks))  # a `TextFile` gives no NUL
+        self.sample = list(islice(self, SAMPLE_LINES))
+
+    def __iter__(self) -> Iterator[str]:
+        return chain.from_iterable(block.split("\0") for block in self._blocks)
+
+    def at(self, line: int) -> str:
+        block, place = divmod(line - 1, _BLOCK_LINES)
+        return self._blocks[block].split("\0")[place]
+
+
+def read_delimited(file: TextFile, hints: Hints) -> Table:
+    """Where no columns are needed, a file that does not say it is a table is a text per line, commas and all.
+
+    It says so by its suffix, by tabs, by a header, or by an expected value in a cell of every line.
     """
-    lines = list(file.lines())
-    suffixes = {suffix.lower() for suffix in file.path.suffixes[-2:]}
-    is_table = not may_be_plain or bool(suffixes & {".csv", ".tsv"}) or _holds(lines, values)
+    lines = _Lines(file.lines())
+    sample, suffixes = lines.sample, {suffix.lower() for suffix in file.path.suffixes[-2:]}
+    is_table = hints.has_columns or hints.columns.has_header_row or bool(suffixes & {".csv", ".tsv"})
+    is_table = is_table or _holds(sample, hints.values)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
-    if lines and all("_!_" in line for line in lines[:SAMPLE_LINES] if line.strip()) and "_!_" in lines[0]:
+    if sample and "_!_" in sample[0] and all("_!_" in line for line in sample if line.strip()):
         return Table(file.path, "'_!_'-separated text", _split(lines, "_!_"))  # Toutiao's news
-    if lines and (declared := re.fullmatch(r'"?sep=([^"])"?', lines[0])):  # Excel's hint
-        table = _separated(file.path, ["", *lines[1:]], declared[1])
-        return replace(table, rows=[row._replace(place=row.number - 1) for row in table.rows])
-    if separator := _find_separator(lines[:SAMPLE_LINES], is_table, suffixes):
+    if sample and (declared := re.fullmatch(r'"?sep=([^"])"?', sample[0])):  # Excel's hint
+        table = _separated(file.path, _Lines(chain([""], islice(lines, 1, None))), declared[1])
+        for row in table.rows:
+            row.place = row.number - 1
+        return table
+    if separator := _find_separator(sample, is_table, suffixes):
         return _separated(file.path, lines, separator)
     if is_table:
         rows = _parse(file.path, lines, _NO_SEPARATOR) if ".csv" in suffixes else _split(lines, _NO_SEPARATOR)
         return Table(file.path, "one column of text", _with_last_cell(rows, lines))
-    while lines and not lines[-1].strip():
-        lines.pop()
-    rows = [Row(number, [line.strip()]) for number, line in enumerate(lines, 1)]
+    rows = [Row(number, (line.strip(),)) for number, line in enumerate(lines, 1)]
+    while rows and not rows[-1].filled:
+        rows.pop()
     return Table(file.path, "a text per line", rows, names=("text",))
 
 
-def _separated(path: Path, lines: list[str], separator: str) -> Table:
-    if separator == "|" and any(map(_RULE.fullmatch, lines[:SAMPLE_LINES])):
-        lines = ["" if _RULE.fullmatch(line) or _ROW_COUNT.fullmatch(line) else line for line in lines]
+def _separated(path: Path, lines: _Lines, separator: str) -> Table:
+    if separator == "|" and any(map(_RULE.fullmatch, lines.sample)):
+        lines = _Lines("" if _RULE.fullmatch(line) or _ROW_COUNT.fullmatch(line) else line for line in lines)
     name = SEPARATORS.get(separator, repr(separator))
     rows = _parse(path, lines, separator)
-    if all(row.values and row.values[1].startswith(" ") for row in rows if len(row.cells) > 1):
-        rows = [row._replace(values=()) for row in rows]  # space after each separator is not part of a text
+    if all(row.form(1).startswith(" ") for row in rows if len(row.cells) > 1):
+        for row in rows:
+            row.forms = ()  # space after each separator is not part of a text
     return Table(path, f"{name}-separated text", rows)
 
 
-def _with_last_cell(rows: list[Row], lines: list[str]) -> list[Row]:
+def _with_last_cell(rows: list[Row], lines: _Lines) -> list[Row]:
     """In one column, CSV writers spell an empty text as "". No later row shows that the last one is there."""
-    end = rows[-1].line + rows[-1].cells[0].count("\n") if rows else len(lines)
-    empty = [line for line in range(end + 1, len(lines) + 1) if lines[line - 1] == '""']
-    return rows + [Row(line, [""], place=rows[-1].number + line - end) for line in empty[-1:]]
+    if not rows:
+        return rows
+    end = rows[-1].line + rows[-1].cells[0].count("\n")
+    empty = [number for number, line in enumerate(lines, 1) if number > end and line == '""']
+    return rows + [Row(line, ("",), place=rows[-1].number + line - end) for line in empty[-1:]]
 
 
 def _holds(lines: list[str], values: Container[str]) -> bool:
-    rows = [re.split("[,;|]", line) for line in lines[:SAMPLE_LINES] if line.strip()][1:]
+    rows = [re.split("[,;|]", line) for line in lines if line.strip()][1:]
     return bool(rows) and all(
         len(row) > 1 and any(cell.strip('" ') in values for cell in row) for row in rows
     )
@@ -104,43 +126,52 @@ def _has_header(rows: list[list[str]], depth: int) -> bool:
     return (short and any(map(is_known, first))) or any(sum(map(is_known, row)) > 1 for row in rows[:depth])
 
 
-def _parse(path: Path, lines: list[str], separator: str) -> list[Row]:
-    literal = _split(lines, separator)
-    if not any(cell.startswith('"') for row in literal for cell in row.cells):
-        return literal
+def _parse(path: Path, lines: _Lines, separator: str) -> list[Row]:
+    cells = (cell for line in lines if '"' in line for cell in line.split(separator))
+    if not any(cell.lstrip().startswith('"') for cell in cells):
+        return _split(lines, separator)
+    if separator == "\t":
+        return _parse_tabs(path, lines)
     try:
-        quoted = _unquote(path, lines, separator)
+        rows = _unquote(path, lines, separator)
     except FileError:
-        if separator == "\t":
-            rows = _with_backslashes(path, lines, separator) if _quotes_a_column(literal) else []
-            return rows if len(rows) == len(literal) and _is_regular(rows) else literal
-        for rows in (_with_backslashes(path, lines, separator), _line_by_line(path, lines, separator)):
-            if rows and _is_regular(rows):
-                return _checked(path, lines, separator, rows)
-        raise
-    quotes_all = all(lines[row.line - 1].startswith('"') for row in quoted)
-    if separator == "\t" and not quotes_all:
+        readings = (read(path, lines, separator) for read in (_with_backslashes, _line_by_line))
+        if not (rows := next((found for found in readings if found and _is_regular(found)), [])):
+            raise
+    return _checked(path, lines, separator, rows)
+
+
+def _parse_tabs(path: Path, lines: _Lines) -> list[Row]:
+    """Between tabs, quotation marks are more often text than syntax."""
+    try:
+        quoted = _unquote(path, lines, "\t")
+    except FileError:
+        quoted = None
+    literal = _split(lines, "\t")
+    if quoted is None:
+        rows = _with_backslashes(path, lines, "\t") if _quotes_a_column(literal) else []
+        return rows if len(rows) == len(literal) and _is_regular(rows) else literal
+    if not all(lines.at(row.line).startswith('"') for row in quoted):
         # A CSV writer would have quoted every cell with a mark in it. GLUE's files quote nothing.
         bare_marks = any('"' in cell and cell[0] != '"' for row in literal for cell in row.cells)
-        if _joins_rows(quoted, literal) or (
-            bare_marks and len(quoted) == len(literal) and _is_regular(literal)
-        ):
+        all_whole = bare_marks and len(quoted) == len(literal) and _is_regular(literal)
+        if all_whole or _joins_rows(quoted, literal):
             return literal
-    return _checked(path, lines, separator, quoted)
+    return _checked(path, lines, "\t", quoted)
 
 
-def _checked(path: Path, lines: list[str], separator: str, rows: list[Row]) -> list[Row]:
+def _checked(path: Path, lines: _Lines, separator: str, rows: list[Row]) -> list[Row]:
     """Two stray marks make valid CSV, with the rows between them inside one cell."""
-    broken = [row for row in rows if any("\n" in cell and separator in cell for cell in row.cells)]
+    broken = [row for row in rows for cell in row.cells if "\n" in cell and separator in cell]
     if not broken:
         return rows
     width = len(rows[-1].cells)
     seen = [{row.cell(column) for row in rows} - {""} for column in range(min(width, MAX_COLUMNS))]
     whole = (row for row in rows if not any("\n" in cell for cell in row.cells))
-    by_hand = not any(separator in cell or '""' in lines[row.line - 1] for row in whole for cell in row.cells)
+    by_hand = not any(separator in cell or '""' in lines.at(row.line) for row in whole for cell in row.cells)
     for row in broken:
         last = row.line + sum(cell.count("\n") for cell in row.cells)
-        if _are_rows(row, lines[row.line - 1 : last], separator, seen, by_hand):
+        if _are_rows(row, [*map(lines.at, range(row.line, last + 1))], separator, seen, by_hand):
             problem = (
                 f"a quotation mark opens a cell that runs to line {last:,}, over lines that look like rows. "
                 'If the mark is text, put its cell in quotes and write it as "". '
@@ -188,18 +219,18 @@ def _joins_rows(quoted: list[Row], literal: list[Row]) -> bool:
     return False
 
 
-def _split(lines: Sequence[str], separator: str) -> list[Row]:
+def _split(lines: Iterable[str], separator: str) -> list[Row]:
     rows = (row_of(n, line.split(separator)) for n, line in enumerate(lines, 1))
     return [row for row in rows if row.filled]
 
 
-def _unquote(path: Path, lines: Sequence[str], separator: str, escape: str | None = None) -> list[Row]:
+def _unquote(path: Path, lines: Iterable[str], separator: str, escape: str | None = None) -> list[Row]:
     padded = re.compile(rf'(^|{re.escape(separator)}) +"(?!"[^"])')
     reader = csv.reader(
         map(_for_csv, lines),
         delimiter=separator,
         escapechar=escape,
-        skipinitialspace=any(map(padded.search, lines)),
+        skipinitialspace=any(' "' in line and padded.search(line) for line in lines),
         strict=True,
     )
     rows, start = [], 1
@@ -220,7 +251,7 @@ def _for_csv(line: str) -> str:
     return (trimmed if closes else line).replace("\r", " ") + "\n"
 
 
-def _with_backslashes(path: Path, lines: list[str], separator: str) -> list[Row]:
+def _with_backslashes(path: Path, lines: _Lines, separator: str) -> list[Row]:
     """As databases write CSV, with \\" for a quotation mark."""
     try:
         return _unquote(path, lines, separator, escape="\\")
@@ -228,7 +259,7 @@ def _with_backslashes(path: Path, lines: list[str], separator: str) -> list[Row]
         return []
 
 
-def _line_by_line(path: Path, lines: list[str], separator: str) -> list[Row]:
+def _line_by_line(path: Path, lines: _Lines, separator: str) -> list[Row]:
     """As people type CSV: quotes that make sense within their line are syntax, and the others are text."""
     rows = []
     for number, line in enumerate(lines, 1):
@@ -236,7 +267,7 @@ def _line_by_line(path: Path, lines: list[str], separator: str) -> list[Row]:
             found = _unquote(path, [line], separator)
         except FileError:
             found = _split([line], separator)
-        rows += [row._replace(line=number, place=0) for row in found]
+        rows += [replace(row, line=number, place=0) for row in found]
     return rows
 
 

@@ -3,13 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from xlnet_ernie.data.tables.label_studio import plain_answer
-from xlnet_ernie.data.tables.literals import parse_literal
 from xlnet_ernie.data.tables.names import ANSWERS, DECISIONS, LABELS, SCORES, TAGS, last_word, normal
-from xlnet_ernie.data.tables.table import Row, Table, cell_text
+from xlnet_ernie.data.tables.table import Row, Table, parse_literal
 from xlnet_ernie.errors import FileError
 
 _DONE = ("accept", "accepted", "approved", "submitted", "validated", "completed", "done", "annotated")
@@ -39,6 +37,17 @@ _GOLD |= {"entities", "spans", "accept", "annotation", "annotations"}
 
 Faults = Iterator[tuple[Row, str]]  # rows, each with why it is not gold, or "" if it may be
 
+# Label Studio's JSON nests each task's texts and every annotator's work.
+_TASK_KEYS = ("annotations", "completions", "predictions")
+_ANSWER_KEYS = ("choices", "rating", "number", "taxonomy", "text")
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Stands for a JSON record that is not gold, so that the records after it keep their numbers."""
+
+    reason: str
+
 
 def only_gold(table: Table, chosen: Collection[str], unfinished: str | None) -> Table:
     """Without the rows that a tool marks as not gold, and with its labels as plain columns.
@@ -48,15 +57,15 @@ def only_gold(table: Table, chosen: Collection[str], unfinished: str | None) -> 
     """
     names = table.names or ()
     asked = {normal(name) for name in chosen}
-    faults: dict[int, str] = {}
+    faults: dict[Row, str] = {}
     found = [_of_responses(table, asked), _of_label_studio(table, asked)]
     if unfinished != "keep":
         skip = unfinished == "skip"
         found[:0] = _of_prodigy(table, asked), _of_status(table, asked, skip), _of_flags(table, asked, skip)
     for rows in found:
-        faults |= {id(row): why for row, why in rows if why and id(row) not in faults}
+        faults |= {row: why for row, why in rows if why and row not in faults}
     left_out = Counter(table.left_out) + Counter(faults.values())
-    table = replace(table, rows=[row for row in table.rows if id(row) not in faults], left_out=dict(left_out))
+    table = replace(table, rows=[row for row in table.rows if row not in faults], left_out=dict(left_out))
     if _is_prodigy(table):
         return _from_prodigy(table)
     return _from_label_studio(table) if "annotation_id" in names else _from_argilla(table)
@@ -138,8 +147,8 @@ def _of_label_studio(table: Table, asked: set[str]) -> Faults:
     if not {"annotation_id", "annotator", "id"} <= set(names):
         return
     annotation, task = names.index("annotation_id"), names.index("id")
-    skipped = {id(row) for row, _ in _of_flags(table, asked, skip=True)}
-    done = [row for row in table.rows if row.cell(annotation) and id(row) not in skipped]
+    skipped = {row for row, _ in _of_flags(table, asked, skip=True)}
+    done = [row for row in table.rows if row.cell(annotation) and row not in skipped]
     last = {row.cell(task): row for row in done}
     yield from ((row, "not annotated") for row in table.rows if not row.cell(annotation))
     yield from (
@@ -260,18 +269,69 @@ def _edited(table: Table, name: str, edit: Callable[[dict[str, Any]], list[Any]]
 
 def _with_column(table: Table, column: int, name: str, values: Sequence[Any]) -> Table:
     """Columns keep their places, which the user may have given as numbers."""
-
-    def put(items: Sequence[Any], item: Any) -> list[Any]:
-        return [*items[:column], *[""] * (column - len(items)), item, *items[column + 1 :]]
-
-    rows = [
-        row._replace(
-            cells=put(row.cells, cell_text(value)),
-            values=row.values and put(row.values, value),
-            absent=tuple(other for other in row.absent if other != column),
-        )
-        for row, value in zip(table.rows, values, strict=True)
-    ]
+    rows = [row.with_value(column, value) for row, value in zip(table.rows, values, strict=True)]
     lists = {column} if any(isinstance(value, list) for value in values) else set()
-    names = tuple(put(table.names or (), name))
+    names = tuple(name if index == column else old for index, old in enumerate(table.names or ()))
     return replace(table, rows=rows, names=names, nested=table.nested - {column} | lists)
+
+
+def rows_of_task(record: Any, labelled: bool, reshape: Callable[[Any], list[Any]]) -> list[Any]:
+    """`reshape` sees a Label Studio task with only the annotation that counts, and others unchanged."""
+    match record:
+        case {"task": {"data": dict() as data}, "result": list()}:  # as saved to cloud storage
+            given = [record]
+        case {"data": dict() as data} if any(isinstance(record.get(key), list) for key in _TASK_KEYS):
+            given = record.get("annotations") or record.get("completions") or []
+        case _:
+            return reshape(record)
+    if not isinstance(given, list) or not all(map(_is_annotation, given)):
+        return reshape(record)
+    counting = [annotation for annotation in given if not _fault(annotation)][-1:]
+    if labelled and not counting:
+        return [LeftOut(_fault(given[-1]) if given else "not annotated")]
+    task = {"data": data, "annotations": counting}
+    if (rows := reshape(task)) != [task]:
+        return rows
+    answers = _answers(counting[0].get("result") or []) if counting else {}
+    # A label that came with the text is not the annotator's.
+    texts = {f"data.{k}" if k in answers or normal(k) in LABELS[0] else k: v for k, v in data.items()}
+    return [texts | answers]
+
+
+def plain_answer(value: Any) -> Any:
+    """What was chosen or typed, out of its wrapping: one value, or a list of several."""
+    match value:
+        case [dict() as only] if len(only) == 1 and (inner := plain_answer(only)) is not only:
+            return inner
+        case dict() if "start" not in value and (key := next((k for k in _ANSWER_KEYS if k in value), None)):
+            items = value[key] if isinstance(value[key], list) else [value[key]]
+            items = ["/".join(map(str, item)) if isinstance(item, list) else item for item in items]
+            return items[0] if len(items) == 1 else items
+    return value
+
+
+def _is_annotation(item: Any) -> bool:
+    return isinstance(item, dict) and ("result" in item or "was_cancelled" in item)
+
+
+def _fault(annotation: dict[str, Any]) -> str:
+    if annotation.get("was_cancelled") or annotation.get("skipped"):
+        return "skipped"
+    match annotation:
+        case {"last_action": "rejected"} | {"reviews": [*_, {"accepted": False}]}:
+            return "rejected"
+    return ""
+
+
+def _answers(results: list[Any]) -> dict[str, Any]:
+    """By the name of each control: its value, or its spans."""
+    answers: dict[str, Any] = {}
+    spans: dict[str, list[Any]] = {}
+    for result in results:
+        if isinstance(result, dict) and isinstance(value := result.get("value"), dict):
+            name = str(result.get("from_name", "label"))
+            if "start" in value:
+                spans.setdefault(name, []).append(value)
+            else:
+                answers[name] = plain_answer(value)
+    return answers | spans

@@ -9,7 +9,7 @@ from itertools import pairwise
 from statistics import median
 
 from xlnet_ernie.data.tables.names import TOKENS, is_known, normal
-from xlnet_ernie.data.tables.table import MAX_COLUMNS, Row, Table, shorten
+from xlnet_ernie.data.tables.table import MAX_COLUMNS, NUMBER, Row, Table, shorten
 from xlnet_ernie.errors import FileError, UserError
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,6 @@ log = logging.getLogger(__name__)
 MAX_TITLE_ROWS = 20
 _MARK = re.compile(r"(?i)[01]([.,]0)?|true|false|yes|no|[x是否]?")
 _GAPS = {"na", "nan", "null", "none", "unknown"}
-NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]\d+)?")
 _NUMBER_OR_DATE = re.compile(rf"{NUMBER.pattern}|\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}([ T]\d\d?:.{{2,25}})?")
 
 
@@ -48,7 +47,7 @@ def split_header(
         body = _with_blank_cells(header.number if header else body[0].number - 1 if start else 0, body)
     elif header:
         body = _without_repeats(table, header, body)
-    table = replace(table, rows=body, names=tuple(header.cells) if header else None)
+    table = replace(table, rows=body, names=header.cells if header else None)
     return _of_one_width(table)
 
 
@@ -113,7 +112,7 @@ def _with_blank_cells(above: int, rows: list[Row]) -> list[Row]:
     found = []
     for row in rows:
         gaps = range(row.number - above - 1, 0, -1)
-        found += [*(Row(row.line - n, [""] * len(row.cells), place=row.number - n) for n in gaps), row]
+        found += [*(Row(row.line - n, ("",) * len(row.cells), place=row.number - n) for n in gaps), row]
         above = row.number
     return found
 
@@ -133,8 +132,8 @@ def _is_data(first: Row, others: list[Row], values: Container[str]) -> bool:
     typed = any(NUMBER.fullmatch(cell) or cell[0] + cell[-1] == "[]" for cell in cells)
     letter = all(re.fullmatch("[A-Za-z]", row.cell(len(first.cells) - 1)) for row in [first, *others])
     statements = sum(cell[-1] in ".!。！" or len(cell) > 200 for cell in cells) > 1
-    copies = Counter(tuple(row.cells) for row in others)
-    repeats = len(set(cells)) < len(cells) or (tuple(first.cells) in copies and len(copies) < len(others) / 2)
+    copies = Counter(row.cells for row in others)
+    repeats = len(set(cells)) < len(cells) or (first.cells in copies and len(copies) < len(others) / 2)
     return labels or typed or letter or statements or repeats or _recurs(first, others)
 
 
@@ -225,7 +224,7 @@ def _of_one_width(table: Table) -> Table:
             advice = "A text that holds the separator needs double quotes around it."
             raise table.error(row, f"has {len(row.cells)} cells, and {expected} {width}. {advice}")
     table.warn(wider, f"the cells after column {width}, which most rows lack, are not read")
-    return replace(table, rows=[r._replace(cells=r.cells[:width]) for r in table.rows]) if wider else table
+    return replace(table, rows=[replace(r, cells=r.cells[:width]) for r in table.rows]) if wider else table
 
 
 def _ends_in_credits(row: Row, width: int) -> bool:

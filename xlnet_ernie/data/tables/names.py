@@ -1,24 +1,16 @@
 """What people call their columns. Names are compared without case, spaces or punctuation."""
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
 # In each pair of sets, a name from the first settles the matter; one from the second may have rivals.
 LABELS = (
     {"label", "labels", "goldlabel", "class", "target", "y", "标签", "標籤"},
     {"sentiment", "category", "polarity", "quality", "isduplicate", "intent", "topic", "emotion", "tag"}
     | {"rating", "stars", "score", "classindex", "judgment", "类别", "分类", "情感", "評分", "评分"}
-    | {
-        "stance",
-        "labelname",
-        "labeltext",
-        "classname",
-        "categories",
-        "classes",
-        "cats",
-        "類別",
-        "分類",
-        "意图",
-    },
+    | {"stance", "labelname", "labeltext", "classname", "categories", "classes", "cats"}
+    | {"類別", "分類", "意图"},
 )
 TEXTS = (
     {"text", "texts", "sentence", "texta", "文本", "句子"},
@@ -69,6 +61,12 @@ _IDENTIFIER = re.compile(
 
 def normal(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def pick(record: dict[str, Any], names: Sequence[str]) -> Any:
+    """The value under the earliest of `names`, however the key is capitalised or punctuated."""
+    values = {normal(key): value for key, value in record.items()}
+    return next((values[name] for name in names if name in values), None)
 
 
 def last_word(name: str) -> str:

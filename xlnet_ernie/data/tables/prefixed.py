@@ -2,19 +2,18 @@
 
 import csv
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from xlnet_ernie.data.decoding import TextFile
 from xlnet_ernie.data.tables.delimited import SAMPLE_LINES
-from xlnet_ernie.data.tables.table import Row, Table, cell_text
+from xlnet_ernie.data.tables.table import Hints, Table, cell_text, row_of
 
 _FASTTEXT = re.compile(r"(?<!\S)__label__([^\s,]+)(?: ?,)?(?:\s+|$)")
 _TREC = re.compile(r"[A-Z]+:[a-z]+")
 _FEW_CLASSES = 20
 
 
-def read_prefixed(file: TextFile, labelled: bool, asked: bool, known: Container[str]) -> Table | None:
-    """None if the file is something else. `asked` is the user's word that the label comes first."""
+def read_prefixed(file: TextFile, hints: Hints) -> Table | None:
     sample = [line.strip() for line in file.head.split("\n")[:SAMPLE_LINES] if line.strip()]
     if not sample:
         return None
@@ -24,12 +23,13 @@ def read_prefixed(file: TextFile, labelled: bool, asked: bool, known: Container[
         return None
     words = [line.split()[0] for line in sample]
     if all(map(_TREC.fullmatch, words)):
-        rows = [Row(n, [word.split(":")[0], word, text]) for n, word, text in _first_words(file.lines())]
+        rows = [row_of(n, [word.split(":")[0], word, text]) for n, word, text in _first_words(file.lines())]
         return Table(file.path, "TREC's lines", rows, ("coarse", "fine", "text"))
     numbers = all(re.fullmatch(r"[-+]?\d{1,2}", word) for word in words)
     repeat = len(set(words)) <= min(_FEW_CLASSES, 0.7 * len(words))
-    if asked or (labelled and numbers and repeat) or (repeat and all(word in known for word in words)):
-        rows = [Row(n, [word, text]) for n, word, text in _first_words(file.lines())]
+    are_labels = (hints.labelled and numbers) or all(word in hints.values for word in words)
+    if str(hints.columns.label) == "1" or (repeat and are_labels):
+        rows = [row_of(n, [word, text]) for n, word, text in _first_words(file.lines())]
         return Table(file.path, "a label and a text per line", rows, ("label", "text"))
     return None
 
@@ -45,7 +45,7 @@ def _fasttext(file: TextFile) -> Table:
     lines = [(n, line, _FASTTEXT.findall(line)) for n, line in enumerate(file.lines(), 1) if line.strip()]
     several = any(len(labels) > 1 for _, _, labels in lines)
     rows = [
-        Row(n, [cell_text(labels) if several else "".join(labels), _FASTTEXT.sub("", line).strip()])
+        row_of(n, [cell_text(labels) if several else "".join(labels), _FASTTEXT.sub("", line).strip()])
         for n, line, labels in lines
     ]
     return Table(file.path, "fastText's lines", rows, ("label", "text"))

@@ -1,47 +1,61 @@
 """JSON as a table: a record per row, or the column-wise shapes that pandas and `datasets` write."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from xlnet_ernie.data.decoding import TextFile
-from xlnet_ernie.data.json_records import is_one_list, read_json_records
+from xlnet_ernie.data.json_records import (
+    check_not_python,
+    has_a_record_per_line,
+    is_one_list,
+    looks_like_json,
+    read_json_records,
+)
+from xlnet_ernie.data.tables.gold import LeftOut, rows_of_task
 from xlnet_ernie.data.tables.names import SPLITS, is_known
-from xlnet_ernie.data.tables.table import MAX_COLUMNS, LeftOut, Row, Table, cell_text
+from xlnet_ernie.data.tables.table import ABSENT, MAX_COLUMNS, Hints, Row, Table, row_of_values
 from xlnet_ernie.errors import FileError
 
-Reshape = Callable[[Any], list[Any]]  # from one JSON record to the flat rows that it holds
+Placed = tuple[int, int, Any]  # a row's line, its place in a JSON list or else 0, and its value
 
 _NESTED_ROWS = ("data", "paragraphs", "qas", "questions")
 
 
-def read_json_table(file: TextFile, reshape: Reshape | None = None) -> Table:
-    by_line, records = read_json_rows(file, reshape)
+def read_json_table(file: TextFile, hints: Hints) -> Table | None:
+    check_not_python(file)
+    if not looks_like_json(file.head):
+        return None
+    by_line, rows = read_json_rows(file, hints)
     table = Table(file.path, "JSON", [], by_line=by_line)
-    if records and all(isinstance(value, list) for _, value in records):
-        rows = [place._replace(cells=list(map(cell_text, cells)), values=cells) for place, cells in records]
-        return replace(table, rows=rows)
-    return with_keys_as_columns(table, records)
+    start = list(islice(rows, 1))
+    if start and isinstance(start[0][2], list):
+        start += rows
+        if all(isinstance(value, list) for _, _, value in start):
+            return replace(table, rows=[row_of_values(line, cells, place) for line, place, cells in start])
+    return with_keys_as_columns(table, chain(start, rows))
 
 
-def read_json_rows(file: TextFile, reshape: Reshape | None) -> tuple[bool, list[tuple[Row, Any]]]:
-    """Whether lines tell the rows apart, and each row's place and value."""
-    records = list(read_json_records(file))
+def read_json_rows(file: TextFile, hints: Hints) -> tuple[bool, Iterator[Placed]]:
+    """Whether lines tell the rows apart, and the rows. Those of JSON Lines are parsed as they are needed."""
+    flatten = partial(rows_of_task, labelled=hints.labelled, reshape=hints.reshape or (lambda one: [one]))
+    rest = read_json_records(file)
+    records = list(islice(rest, 2 if has_a_record_per_line(file.head) else None))
     by_line = len({line for line, _ in records}) == len(records)
     if len(records) == 1:
         whole = records[0][1]
-        is_flat = isinstance(whole, dict) and (reshape is None or reshape(whole) == [whole])
+        is_flat = isinstance(whole, dict) and flatten(whole) == [whole]
         if inner := _unwrap(file, whole) if is_flat else []:
             records = [(1, value) for value in inner]
         by_line = is_flat and not inner
-    if reshape:
-        records = [(line, row) for line, value in records for row in reshape(value)]
+    rows = ((line, row) for line, value in chain(records, rest) for row in flatten(value))
     counted = is_one_list(file.head)
-    return by_line, [
-        (Row(line if by_line else n, [], place=n if counted else 0), value)
-        for n, (line, value) in enumerate(records, 1)
-    ]
+    return by_line, (
+        (line if by_line else n, n if counted else 0, row) for n, (line, row) in enumerate(rows, 1)
+    )
 
 
 def unnest(record: Any) -> list[Any]:
@@ -54,31 +68,26 @@ def unnest(record: Any) -> list[Any]:
     return [record]
 
 
-def with_keys_as_columns(table: Table, records: list[tuple[Row, Any]]) -> Table:
-    names: dict[str, None] = {}
-    flat = []
-    left_out = Counter(record.reason for _, record in records if isinstance(record, LeftOut))
-    for place, record in records:
+def with_keys_as_columns(table: Table, records: Iterable[Placed]) -> Table:
+    names: dict[str, int] = {}
+    rows, nested, left_out = [], set(), Counter[str]()
+    for line, place, record in records:
         if isinstance(record, LeftOut):
+            left_out[record.reason] += 1
             continue
         if not isinstance(record, dict | str):
-            raise table.error(place, 'must be a JSON object, like {"text": ..., "label": ...}')
+            raise table.error(Row(line, ()), 'must be a JSON object, like {"text": ..., "label": ...}')
         fields = _flatten(record) if isinstance(record, dict) else {"text": record}
-        names.update(dict.fromkeys(fields))
+        for name, value in fields.items():
+            column = names.setdefault(name, len(names))
+            if isinstance(value, list):
+                nested.add(column)
         if len(names) > MAX_COLUMNS:
-            raise table.error(place, f"brings more than the limit of {MAX_COLUMNS:,} different keys")
-        flat.append((place, fields))
-    rows = [
-        place._replace(
-            cells=[cell_text(fields.get(name)) for name in names],
-            values=[fields.get(name) for name in names],
-            absent=tuple(column for column, name in enumerate(names) if name not in fields),
-        )
-        for place, fields in flat
-    ]
-    lists = {name for _, fields in flat for name, value in fields.items() if isinstance(value, list)}
-    nested = frozenset(column for column, name in enumerate(names) if name in lists)
-    return replace(table, rows=rows, names=tuple(names), nested=nested, left_out=dict(left_out))
+            raise table.error(Row(line, ()), f"brings more than the limit of {MAX_COLUMNS:,} different keys")
+        rows.append(row_of_values(line, [fields.get(name, ABSENT) for name in names], place))
+    for row in rows:
+        row.cells += (ABSENT,) * (len(names) - len(row.cells))
+    return replace(table, rows=rows, names=tuple(names), nested=frozenset(nested), left_out=dict(left_out))
 
 
 def _unwrap(file: TextFile, whole: dict[str, Any]) -> list[Any]:

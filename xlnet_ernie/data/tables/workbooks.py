@@ -4,7 +4,7 @@ import warnings
 import zipfile
 from pathlib import Path
 
-from xlnet_ernie.data.tables.table import Row, Table, cell_text, row_of
+from xlnet_ernie.data.tables.table import Hints, Row, Table, cell_text, row_of
 from xlnet_ernie.errors import FileError
 
 MAX_UNPACKED_BYTES = 1_000_000_000
@@ -25,7 +25,9 @@ def is_workbook(path: Path) -> bool:
     return magic == b"PK\x03\x04"
 
 
-def read_workbook(path: Path, sheet: str | None = None) -> Table:
+def read_workbook(path: Path, hints: Hints) -> Table | None:
+    if not is_workbook(path):
+        return None
     try:
         sheets, visible = _read_sheets(path)
     except FileError:
@@ -35,10 +37,11 @@ def read_workbook(path: Path, sheet: str | None = None) -> Table:
             "is a zip archive, but not a readable .xlsx workbook. Unpack it, or save it as .xlsx or CSV."
         )
         raise FileError(path, problem) from error
-    name = _choose(path, sheets, visible, sheet)
+    name = _choose(path, sheets, visible, hints.columns.sheet)
     rows = sheets[name]
     width = max((len(row.cells) for row in rows), default=0)
-    rows = [row_of(row.line, [*(row.values or row.cells), *[""] * (width - len(row.cells))]) for row in rows]
+    for row in rows:
+        row.cells += ("",) * (width - len(row.cells))
     return Table(path, f"workbook, sheet {name!r}", rows)
 
 
@@ -71,10 +74,8 @@ def _read_sheets(path: Path) -> tuple[dict[str, list[Row]], list[str]]:
             raise FileError(path, f"unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes")
     sheets: dict[str, list[Row]] = {}
     visible = []
-    with (
-        path.open("rb") as file,
-        warnings.catch_warnings(action="ignore"),
-    ):  # about styles, which we don't read
+    # The warnings are about styles, which we don't read.
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         for sheet in load_workbook(file, read_only=True, data_only=True).worksheets:
             sheets[sheet.title] = []
             if sheet.sheet_state == "visible":

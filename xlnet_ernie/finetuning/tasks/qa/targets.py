@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from xlnet_ernie.data.tagging.boundaries import whole_matches
+from xlnet_ernie.data.offsets import whole_matches
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.finetuning.tasks.qa.head import LONGEST_ANSWER
 from xlnet_ernie.runtime.features import Features

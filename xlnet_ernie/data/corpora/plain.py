@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from xlnet_ernie.data.corpora import Paragraph, Part, Title
 from xlnet_ernie.data.decoding import TextFile
-from xlnet_ernie.data.layouts import Paragraph, Part, Title
 
 MAX_TITLE_WIDTH = 100
 MAX_ARTICLE_BYTES = 200_000

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from xlnet_ernie.data.corpora.formats import find_kind
 from xlnet_ernie.data.decoding import is_binary
-from xlnet_ernie.data.outputs import is_output
-from xlnet_ernie.data.prose import find_kind
-from xlnet_ernie.data.walking import walk, warn_of_skipped
+from xlnet_ernie.data.walking import is_output, walk, warn_of_skipped
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.files import as_path
 

@@ -1,15 +1,21 @@
-"""A document per JSON record: `text`, and optionally `title` and annotated spans."""
+"""A document for each JSON record, with its title and annotated spans, or for each row of a table."""
 
 import logging
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from xlnet_ernie.data.column_finder import ColumnFinder
+from xlnet_ernie.data.columns import Columns
+from xlnet_ernie.data.corpora import Paragraph, Part, SpanKind, Title
+from xlnet_ernie.data.corpora.wiki import clean_wiki_text
 from xlnet_ernie.data.decoding import TextFile
 from xlnet_ernie.data.json_records import read_json_records
-from xlnet_ernie.data.layouts import Paragraph, Part, SpanKind, Title
-from xlnet_ernie.data.layouts.wiki import clean_wiki_text
+from xlnet_ernie.data.tables.formats import read_table
+from xlnet_ernie.data.tables.headers import UnknownHeaderError
 from xlnet_ernie.errors import FileError, UserError
 
 log = logging.getLogger(__name__)
@@ -86,3 +92,33 @@ def _span(item: Any, kind: SpanKind, text: str) -> Marked:
     marked = text[start:end]
     start += len(marked) - len(marked.lstrip())
     return start, start + len(marked.strip()), "phrase" if str(label).lower() == "phrase" else kind
+
+
+def read_column(path: Path, text: str | None, encoding: str | None) -> Iterator[Part]:
+    """A document for each cell in a table's column of texts."""
+    columns = Columns(text=text, encoding=encoding)
+    try:
+        try:
+            table = read_table(path, columns, labelled=False)
+        except UnknownHeaderError:  # a column's name among the texts does no harm, and none is lost
+            table = read_table(path, replace(columns, header="none"), labelled=False)
+        column, _ = ColumnFinder(table, columns).texts(pair=False)
+    except FileError as error:
+        problem = error.problem.replace(", and --text-pair for a pair", "")
+        problem = problem.replace("the model reads one text, which could be", "the text could be in")
+        if "--sheet" in problem:
+            problem = "has several sheets. For a corpus, save the one with the texts in a file of its own."
+        raise FileError(error.path, problem, error.line) from None
+    # As in SQuAD's files, where the only plain column holds the titles.
+    for nested in table.nested if text is None else table.nested & {column}:
+        values = (table.value(row, nested) for row in table.rows if row.cell(nested))
+        if any(
+            isinstance(item, list | dict) for value in values if isinstance(value, list) for item in value
+        ):
+            advice = "Name a column of plain texts with --text, or save the texts as JSON Lines."
+            raise FileError(path, f"has further records inside {table.describe(nested)}. {advice}")
+    for row in table.rows:
+        yield Title()
+        lines = map(str.strip, table.verbatim(row, column).split("\n"))
+        yield from map(Paragraph, filter(None, lines))
+    log.info("%s: %s rows; text from %s", path, f"{len(table.rows):,}", table.describe(column))

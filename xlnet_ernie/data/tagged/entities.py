@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from xlnet_ernie.data.tables import Row, Table
-from xlnet_ernie.data.tables.table import shorten
+from xlnet_ernie.data.tables.table import Row, Table, shorten
 
 UNTYPED = "ENTITY"  # the type in files whose tags are just B, I and O
 OUTSIDE = {"O", "o", "0", "_", "-"}

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from itertools import chain, pairwise
 
+from xlnet_ernie.data.corpora import Paragraph, Part, Title
 from xlnet_ernie.data.decoding import TextFile
-from xlnet_ernie.data.layouts import Paragraph, Part, Title
 
 _DOC = re.compile(r"\s*<doc(\s[^\n]*)?>\s*$", re.MULTILINE)
 _DOC_TITLE = re.compile(r'\stitle="(.*?)"(?=\s+\w+="|\s*>\s*$)')

@@ -5,14 +5,13 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from pathlib import Path
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+from xlnet_ernie.data.corpora import Paragraph, Part, Title
+from xlnet_ernie.data.corpora.plain import join_lines
 from xlnet_ernie.data.decoding import TextFile
-from xlnet_ernie.data.layouts import Paragraph, Part, Title
-from xlnet_ernie.data.layouts.plain import join_lines
 
 PIECE_CHARS = 100_000  # parsed at a time
 MAX_CODE_CHARS = 1_000_000  # a fence that is still open after this is taken for one that is never closed
@@ -28,15 +27,9 @@ _SIGNS = [
 ]
 
 
-def has_markdown_name(path: Path) -> bool:
-    return any(suffix.lower() in (".md", ".markdown", ".mdx") for suffix in path.suffixes[-2:])
-
-
-def is_markdown(file: TextFile) -> bool:
-    """By its name, by opening with a heading, or by two kinds of markup near its start."""
-    if has_markdown_name(file.path):
-        return True
-    start = file.head[:20_000].lstrip()
+def is_markdown(head: str) -> bool:
+    """By opening with a heading, or by two kinds of markup near its start."""
+    start = head[:20_000].lstrip()
     return bool(re.match(r"# \S.*\n\n", start)) or sum(bool(sign.search(start)) for sign in _SIGNS) >= 2
 
 

@@ -1,30 +1,34 @@
-"""CoNLL columns: a token on each line, and a blank line after each sentence."""
+"""Tagged text that is no table: CoNLL columns, and lines like `Rome/B-LOC fell/O`."""
 
 import logging
 import re
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median
 
 from xlnet_ernie.data.decoding import TextFile
-from xlnet_ernie.data.tables import Row, Table
 from xlnet_ernie.data.tables.headers import MAX_TITLE_ROWS
 from xlnet_ernie.data.tables.names import TAGS, TOKENS, normal
-from xlnet_ernie.data.tables.table import MAX_COLUMNS, shorten
-from xlnet_ernie.data.tagging.entities import AnyTag, look_like_tags, split_tag
+from xlnet_ernie.data.tables.table import MAX_COLUMNS, Hints, Row, Table, cell_text, shorten
+from xlnet_ernie.data.tagged.entities import AnyTag, look_like_tags, split_tag
 from xlnet_ernie.errors import FileError
 
 log = logging.getLogger(__name__)
 
-FORMAT = "CoNLL columns"
+CONLL = "CoNLL columns"
 SAMPLE_LINES = 3000
+SAMPLE_SENTENCES = 300
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # in CoNLL-U, the index of a contraction or of an empty node
 _NAMED_TAG = re.compile(r"(?:^|\|)(?:NER?|ner|name)=([^|]+)")  # in CoNLL-U's last column
 _TAG_CELL = re.compile(r'[,;|]"?(O\b|[BIESU]-\w)')
 _QUOTED = re.compile(r'"((?:[^"]|"")+)"')
 
+_TAGGED = re.compile(r"(.+)/([!-.0-~]+)")  # the tag is ASCII, and follows the last slash
 
-def read_conll(file: TextFile) -> Table | None:
-    """None if the file is something else. Sentences are told apart by gaps in the rows' line numbers."""
+
+def read_conll(file: TextFile, hints: Hints) -> Table | None:
+    """A token on each line. Sentences are told apart by gaps in the rows' line numbers."""
     sample = file.head.split("\n", SAMPLE_LINES)[:SAMPLE_LINES]
     body = [line for line in sample if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
     tabs = sum("\t" in line.strip() for line in body) > len(body) / 2
@@ -45,13 +49,13 @@ def read_conll(file: TextFile) -> Table | None:
     for number, line in enumerate(file.lines(), 1):
         found = [_unquote(cell, quoted) for cell in _split(line, tabs)]
         if not line.startswith("# ") and (whole := _with_whole_type(found, width)) != found:
-            joined.append(Row(number, found := whole))
+            joined.append(Row(number, tuple(found := whole)))
         fits = len(found) == width and (
             tabs == ("\t" in line) if tag is None else found[tag] in tags or found[tag] in AnyTag()
         )
         is_comment = line.startswith("#") and not fits and (line[1:2] in " #" or len(line.split()) > 1)
         if any(found) and not is_comment and "-DOCSTART-" not in found[:2]:
-            rows.append(Row(number, found))
+            rows.append(Row(number, tuple(found)))
     types = {split_tag(row.cells[-1])[1] for row in rows} if joined else set()
     for row in (row for row in joined if split_tag(row.cells[-1])[1].split()[0] in types):
         problem = (
@@ -124,13 +128,13 @@ def _table(file: TextFile, rows: list[Row], width: int, tag: int | None) -> Tabl
         log.warning("%s: skipping what stands above line %d (%r)", file.path, rows[start].line, title)
     rows = rows[start:]
     if rows and _is_header(rows[0].cells, width, tag):
-        names = tuple(rows[0].cells)
+        names = rows[0].cells
         rows = [row for row in rows if row.cells != rows[0].cells]  # joined files repeat it
     if width >= 10:
         rows = [row for row in rows if not _NOT_A_WORD.fullmatch(row.cells[0])]
         if any(_NAMED_TAG.search(row.cells[-1]) for row in rows):
-            rows = [row._replace(cells=[*row.cells[:-1], _named_tag(row.cells[-1])]) for row in rows]
-    return Table(file.path, FORMAT, [_fit(file, row, width, tag) for row in rows], names)
+            rows = [replace(row, cells=(*row.cells[:-1], _named_tag(row.cells[-1]))) for row in rows]
+    return Table(file.path, CONLL, [_fit(file, row, width, tag) for row in rows], names)
 
 
 def _count_titles(rows: list[Row], width: int) -> int:
@@ -143,7 +147,7 @@ def _count_titles(rows: list[Row], width: int) -> int:
     return 0
 
 
-def _is_header(cells: list[str], width: int, tag: int | None) -> bool:
+def _is_header(cells: Sequence[str], width: int, tag: int | None) -> bool:
     known = [normal(cell) in (*TOKENS, *TAGS, "text") for cell in cells]
     return len(cells) == width and (sum(known) > 1 if tag is None else known[tag] or sum(known) > 1)
 
@@ -158,8 +162,26 @@ def _fit(file: TextFile, row: Row, width: int, tag: int | None) -> Row:
     if len(row.cells) == width:
         return row
     if width == 2 and row.cells[-1] in AnyTag() and not any(cell in AnyTag() for cell in row.cells[1:-1]):
-        return row._replace(cells=[" ".join(row.cells[:-1]), row.cells[-1]])
+        return replace(row, cells=(" ".join(row.cells[:-1]), row.cells[-1]))
     if len(row.cells) == tag == width - 1 and row.cells[-1] not in AnyTag():
-        return row._replace(cells=[*row.cells, ""])
+        return replace(row, cells=(*row.cells, ""))
     problem = f"has {len(row.cells)} columns ({shorten(' '.join(row.cells))!r}), and other lines have {width}"
     raise FileError(file.path, problem, row.line)
+
+
+def read_slashed(file: TextFile, hints: Hints) -> Table | None:
+    """A sentence on each line: the Brown, People's Daily and first MSRA layout."""
+    sample = [words for line in file.head.split("\n")[:SAMPLE_SENTENCES] if (words := line.split())]
+    marked = [bool(_TAGGED.fullmatch(word)) for words in sample for word in words]
+    if len(marked) <= len(sample) or sum(marked) < 0.9 * len(marked):
+        return None
+    rows = []
+    for number, line in enumerate(file.lines(), 1):
+        pairs = []
+        for word in line.split():
+            if not (match := _TAGGED.fullmatch(word)):
+                raise FileError(file.path, f"{shorten(word)!r} has no tag after a slash", number)
+            pairs.append(match.groups())
+        if pairs:
+            rows.append(Row(number, tuple(cell_text(list(side)) for side in zip(*pairs, strict=True))))
+    return Table(file.path, "word/tag lines", rows, ("tokens", "tags"))

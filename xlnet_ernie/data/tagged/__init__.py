@@ -5,72 +5,57 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from xlnet_ernie.data.column_finder import ColumnFinder
-from xlnet_ernie.data.columns import Columns, NoLabelsError
-from xlnet_ernie.data.fields import Fields
+from xlnet_ernie.data.column_finder import ColumnFinder, Fields
+from xlnet_ernie.data.columns import AUTO, Columns, NoLabelsError
 from xlnet_ernie.data.labels import settle_spellings
-from xlnet_ernie.data.reading import Reading, Roles, first
-from xlnet_ernie.data.tables import Row, Table, read_table
+from xlnet_ernie.data.offsets import parse_offsets
+from xlnet_ernie.data.reading import Reading, Roles, announcing, first, is_null, settle_blanks
+from xlnet_ernie.data.tables.formats import read_table
 from xlnet_ernie.data.tables.names import TEXTS, TOKENS, normal
-from xlnet_ernie.data.tagging import conll
-from xlnet_ernie.data.tagging.blanks import is_null, settle_blanks
-from xlnet_ernie.data.tagging.entities import Entity, Found, TagCells, Tagged, Token, from_tokens
-from xlnet_ernie.data.tagging.layers import Sentences, find_inner, layer_in, unstacked
-from xlnet_ernie.data.tagging.offsets import parse_offsets
-from xlnet_ernie.data.tagging.slashed import read_slashed
-from xlnet_ernie.data.tagging.spans import find_spans, flat_sentences, read_spans
-from xlnet_ernie.data.tagging.tokens import (
+from xlnet_ernie.data.tables.table import Row, Table
+from xlnet_ernie.data.tagged.conll import CONLL, read_conll, read_slashed
+from xlnet_ernie.data.tagged.entities import Entity, Found, TagCells, Tagged, Token, from_tokens
+from xlnet_ernie.data.tagged.spans import find_spans, flat_sentences, read_spans
+from xlnet_ernie.data.tagged.tokens import (
+    Sentences,
+    find_inner,
     find_tags,
     items_of,
+    layer_in,
     sentences_across,
     sentences_down,
     tags_of,
+    unstacked,
     with_tag_names,
 )
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.files import as_path
 
 __all__ = ["Entity", "Tagged", "open_tagged", "read_tagged"]
 
 _NOTHING = "no entity"
 
 
-def read_tagged(
-    path: str | Path,
-    columns: Columns = Columns(),  # noqa: B008 (it is frozen)
-    *,
-    labelled: bool = True,
-    known_labels: Sequence[str] | None = None,
-    limit: int | None = None,
-) -> list[Tagged]:
-    """Every sentence, or the first `limit`. A type outside `known_labels` is an error.
-
-    Tokens are joined as a server would see them: with spaces in English, and without in Chinese.
-    """
-    return open_tagged(path, columns, labelled=labelled, known_labels=known_labels, limit=limit).announced()
-
-
 def open_tagged(
     path: str | Path,
-    columns: Columns,
+    columns: Columns = AUTO,
     *,
     labelled: bool = True,
     known_labels: Sequence[str] | None = None,
     limit: int | None = None,
 ) -> Reading[Tagged]:
+    """Every sentence, or the first `limit`. A type outside `known_labels` is an error.
+
+    Tokens are joined as a server would see them: with spaces in English, and without in Chinese.
+    """
     columns.refuse(path, "tag", "text_pair", "skip_labels", "label_separator")
     table = read_table(
-        as_path(path),
+        path,
+        columns,
         labelled=labelled,
         has_columns=labelled or bool(columns.text or columns.label),
-        names=columns.names,
-        header=columns.header,
-        sheet=columns.sheet,
-        encoding=columns.encoding,
-        unfinished=columns.unfinished,
         values=TagCells(),
         reshape=flat_sentences,
-        own_format=lambda file: read_slashed(file) or conll.read_conll(file),
+        own_formats=[read_slashed, read_conll],
     )
     found, roles, scheme = _read_layout(table, columns, labelled)
     found = first(found, limit)
@@ -84,6 +69,9 @@ def open_tagged(
     ]
     table.warn(left_out, "a span holds nothing but space, and is left out", "entities")
     return Reading(rows, table, roles, {"scheme": scheme} if labelled else {})
+
+
+read_tagged = announcing(open_tagged)
 
 
 def _read_layout(table: Table, columns: Columns, labelled: bool) -> tuple[list[Found], Roles, str]:
@@ -158,7 +146,7 @@ def _without_blanks(
 
 def _has_a_token_per_row(fields: Fields, tags: int | None) -> bool:
     table = fields.table
-    if table.format == conll.FORMAT:
+    if table.format == CONLL:
         return True
     short = [c for c in fields.free if c.length < 12 and not table.holds_lists(c.index)]
     named = any(normal(column.name) in TOKENS for column in short)

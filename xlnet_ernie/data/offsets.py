@@ -1,14 +1,14 @@
 """How a file's offsets count: as `--offsets` says, or as the file proves."""
 
+import re
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, islice, product
 from typing import NamedTuple
 
-from xlnet_ernie.data.tables import Row, Table
-from xlnet_ernie.data.tables.table import shorten
-from xlnet_ernie.data.tagging.boundaries import inside_chinese_words, splits_word
+from xlnet_ernie.data.tables.table import Row, Table, shorten
 from xlnet_ernie.errors import UserError, suggest
 
 Place = tuple[int, int]  # characters of the text, with an exclusive end
@@ -21,6 +21,10 @@ _WORDS = {  # of `--offsets`; the first of each kind is the default
 }
 _STRAY_SHARE = 0.02  # of spans that may be parts of words, as 0.15% of SQuAD's answers are
 _STOPS = ",;，。；：、！？"  # like a space, these seldom open or close an entity
+
+# Scripts that put spaces between words, and full-width letters and digits.
+_SPACED = re.compile("[\0-\u0dff\u10a0-\u10ff\u1d00-\u1fff\uff10-\uff5a]{2}")
+_ONE_NUMBER = re.compile(r"(?<=[0-9])[.,][0-9]|(?<=[0-9][.,])[0-9]")
 
 
 class Convention(NamedTuple):
@@ -210,3 +214,29 @@ def _explained(how: Convention) -> str:
         "crlf": "line ends count as two",
     }
     return ", ".join(meanings[word] for word in how if word in meanings) or "as Python slices"
+
+
+def splits_word(text: str, at: int) -> bool:
+    """Whether `at` lies between two letters or digits of a script that uses spaces."""
+    around = text[max(at - 1, 0) : at + 1]
+    return bool(_SPACED.fullmatch(around)) and all(unicodedata.category(c)[0] in "LMN" for c in around)
+
+
+def whole_matches(pattern: str, text: str) -> list[re.Match[str]]:
+    """The matches that cut no word or number: "one" is not in "stone", nor "5" in "2.5"."""
+    found, compiled, at = [], re.compile(pattern), 0
+    while at < len(text) and (match := compiled.search(text, at)):
+        if not any(splits_word(text, edge) or _ONE_NUMBER.match(text, edge) for edge in match.span()):
+            found.append(match)
+        at = match.start() + 1
+    return found
+
+
+def inside_chinese_words(text: str) -> set[int]:
+    """The places between two characters of one Chinese word, by a segmenter that is sometimes wrong."""
+    if not re.search("[\u4e00-\u9fff]{2}", text):
+        return set()
+    import rjieba  # importing it loads the dictionary, which English text never needs
+
+    words = rjieba.tokenize(text.encode(errors="replace").decode())
+    return {at for word, start, end in words if not word.isascii() for at in range(start + 1, end)}

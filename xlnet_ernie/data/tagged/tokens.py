@@ -1,4 +1,4 @@
-"""Tokens with a tag each: a token in each row, or a sentence in each row."""
+"""Tokens with a tag each, or with layers of tags: a token in each row, or a sentence in each row."""
 
 import json
 import logging
@@ -8,15 +8,12 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
+from xlnet_ernie.data.column_finder import Fields
 from xlnet_ernie.data.decoding import read_text
-from xlnet_ernie.data.fields import Fields
-from xlnet_ernie.data.reading import Roles
-from xlnet_ernie.data.tables import Row, Table
-from xlnet_ernie.data.tables.column import Column
+from xlnet_ernie.data.reading import Roles, is_null
 from xlnet_ernie.data.tables.names import TAGS, TOKENS, normal
-from xlnet_ernie.data.tables.table import cell_text
-from xlnet_ernie.data.tagging.blanks import is_null
-from xlnet_ernie.data.tagging.entities import OUTSIDE, AnyTag, Token, look_like_tags, split_tag
+from xlnet_ernie.data.tables.table import Column, Row, Table, cell_text
+from xlnet_ernie.data.tagged.entities import OUTSIDE, AnyTag, Token, look_like_tags, split_tag, stacked
 from xlnet_ernie.errors import FileError
 
 log = logging.getLogger(__name__)
@@ -28,6 +25,8 @@ _DOCUMENT = re.compile(r"(document|doc)(id|idx|index|no|num|number)?")
 _LANGUAGE = re.compile(r"[a-z]{2,3}(?:-[a-z]+)*:(.+)")  # WikiANN's en:Rome
 _PLACE = re.compile(r"(.)\d{1,2}")  # Weibo NER's 北0 京1
 _PHRASES = {"NP", "VP", "PP", "ADVP", "ADJP", "SBAR", "PRT"}
+
+Sentences = list[list[Token]]
 
 
 def items_of(table: Table, row: Row, column: int) -> list[str]:
@@ -194,3 +193,48 @@ def _tag_names(path: Path) -> dict[str, str]:
     except (ValueError, AttributeError, RecursionError):
         raise FileError(path, "must be a JSON list of tags, or an object of tags and numbers") from None
     return dict(pair if pair[0].isdecimal() else pair[::-1] for pair in pairs)
+
+
+def find_inner(fields: Fields, outer: int) -> list[int]:
+    """The columns of entities that lie inside those of `outer`."""
+    table, found = fields.table, []
+    for column in fields.free:
+        named = normal(column.name).startswith(("nested", "inner"))
+        if normal(column.name) in TOKENS or (column.numeric and not named):
+            continue
+        tags = all_tags(table, table.rows, column.index)
+        marked = {*tags} - OUTSIDE - {""}
+        of_entities = named or all(tag in AnyTag() for tag in marked) or tags.count("O") > len(tags) / 2
+        if not marked or not of_entities or are_phrases(tags):
+            continue
+        if named or is_inside(tags, all_tags(table, table.rows, outer)):
+            found.append(fields.take(column))
+    return found
+
+
+def layer_in(table: Table, sentences: Sentences, column: int, down: bool) -> Sentences:
+    """The same tokens with another column's tags, where a blank is outside any entity."""
+    if down:
+        return [[t._replace(tag=t.row.cell(column) or "O") for t in tokens] for tokens in sentences]
+    layer = []
+    for tokens in sentences:
+        tags = (tags_of(table, tokens[0].row, column) if tokens else []) or [""] * len(tokens)
+        if len(tags) != len(tokens):
+            problem = f"has {len(tokens):,} tokens and {len(tags):,} tags in {table.describe(column)}"
+            raise table.error(tokens[0].row, problem)
+        layer.append([token._replace(tag=tag or "O") for token, tag in zip(tokens, tags, strict=True)])
+    return layer
+
+
+def unstacked(sentences: Sentences) -> list[Sentences]:
+    """A layer for each tag that a token has."""
+    stacks = {tag: stacked(tag) for tag in {token.tag for tokens in sentences for token in tokens}}
+    if (depth := max(map(len, stacks.values()), default=1)) == 1:
+        return [sentences]
+    return [
+        [
+            [token._replace(tag=[*stacks[token.tag], *"O" * depth][n]) for token in tokens]
+            for tokens in sentences
+        ]
+        for n in range(depth)
+    ]

@@ -4,16 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from xlnet_ernie.data.fields import Fields, pick
-from xlnet_ernie.data.tables import Row, Table
-from xlnet_ernie.data.tables.literals import parse_literal
-from xlnet_ernie.data.tables.names import TAGS, TOKENS, normal
-from xlnet_ernie.data.tables.table import cell_text, shorten
-from xlnet_ernie.data.tagging.blanks import is_null
-from xlnet_ernie.data.tagging.boundaries import whole_matches
-from xlnet_ernie.data.tagging.entities import AnyTag, Entity, Found, is_by_character, join_tokens
-from xlnet_ernie.data.tagging.offsets import Convention, Mark, Place, Ruler, find_convention
-from xlnet_ernie.data.tagging.tokens import items_of
+from xlnet_ernie.data.column_finder import Fields
+from xlnet_ernie.data.offsets import Convention, Mark, Place, Ruler, find_convention, whole_matches
+from xlnet_ernie.data.reading import is_null
+from xlnet_ernie.data.tables.names import TAGS, TOKENS, normal, pick
+from xlnet_ernie.data.tables.table import Row, Table, cell_text, parse_literal, shorten
+from xlnet_ernie.data.tagged.entities import AnyTag, Entity, Found, is_by_character, join_tokens
+from xlnet_ernie.data.tagged.tokens import items_of
 
 _LISTS = ("entities", "spans", "ents", "entitylist", "annotations", "mentions", "实体", *TAGS)
 _STARTS = ("start", "startoffset", "startidx", "startindex", "startpos", "startchar", "begin")

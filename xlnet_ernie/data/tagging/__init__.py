@@ -1,1 +1,0 @@
-"""The layouts and tag schemes behind `read_tagged`."""
