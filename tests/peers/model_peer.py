@@ -1,6 +1,7 @@
 """Runs torch_side.py in a process of its own, and compares its results with ours."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from xlnet_ernie.checkpoints.hugging_face.registry import name_maps
 from xlnet_ernie.models.heads import ClassHead, VocabularyHead
 from xlnet_ernie.models.weights import named_variables, set_weights
 
+PEER_PYTHON = os.environ.get("PEER_PYTHON", sys.executable)  # one that has torch and transformers
 TOLERANCE = 1e-4  # absolute
 XLNET_SIZES = {"vocab_size": 37, "n_layer": 2, "d_model": 12, "n_head": 3, "d_inner": 20, "mem_len": None}
 BERT_SIZES = {
@@ -20,6 +22,14 @@ BERT_SIZES = {
     "hidden_size": 12,
     "num_attention_heads": 3,
     "intermediate_size": 20,
+    "max_position_embeddings": 19,
+}
+DISTILBERT_SIZES = {
+    "vocab_size": 37,
+    "n_layers": 2,
+    "dim": 12,
+    "n_heads": 3,
+    "hidden_dim": 20,
     "max_position_embeddings": 19,
 }
 
@@ -31,7 +41,7 @@ def run_jobs(root, jobs):
     listing = root / "jobs.json"
     listing.write_text(json.dumps([{"folder": str(root / name), **job} for name, job in jobs.items()]))
     script = Path(__file__).with_name("torch_side.py")
-    done = subprocess.run([sys.executable, script, listing], capture_output=True, text=True)
+    done = subprocess.run([PEER_PYTHON, script, listing], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-4000:]
     return {name: dict(np.load(root / name / "results.npz")) for name in jobs}
 

@@ -16,11 +16,13 @@ CLASSES = {
     "rank": "ForSequenceClassification",
     "choice": "ForMultipleChoice",
 }
-CASES = [(kind, task) for kind in ("XLNet", "Ernie", "Bert") for task in CLASSES]
+CASES = [(kind, task) for kind in ("XLNet", "Ernie", "Bert", "DistilBert") for task in CLASSES]
 
 
 def our_model(kind, task):
-    model = fine_tuned("xlnet" if kind == "XLNet" else "ernie", task, task_types=1 if kind == "Bert" else 3)
+    model = fine_tuned(
+        "ernie" if kind == "Bert" else kind.lower(), task, task_types=1 if kind == "Bert" else 3
+    )
     model.backbone["task_embeddings"] *= kind != "Bert"
     return model
 

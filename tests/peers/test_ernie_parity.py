@@ -1,4 +1,4 @@
-"""Our ernie backbone against transformers' ERNIE and BERT, on random weights and on published ones."""
+"""Our backbones against transformers' ERNIE, BERT and DistilBERT, on random weights and published ones."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ import tensorflow as tf
 from tests.checkpoints.samples import tokenizer
 from tests.peers.model_peer import (
     BERT_SIZES,
+    DISTILBERT_SIZES,
     assert_agrees,
     assert_gradients_agree,
     build_head,
@@ -24,10 +25,14 @@ RANDOM = {
     "ernie-1.0": ("ErnieForPreTraining", {"hidden_act": "relu", "layer_norm_eps": 1e-2}),
     "bert": ("BertForPreTraining", {}),
     "bert-gelu_new": ("BertForPreTraining", {"hidden_act": "gelu_new"}),
+    "distilbert": ("DistilBertForMaskedLM", {}),
+    "distilbert-sinusoidal": ("DistilBertForMaskedLM", {"activation": "relu", "sinusoidal_pos_embds": True}),
 }
+ENGLISH = [("Paris is the capital of France.", "capital"), ("She drank a cup of tea.", "cup")]
 PUBLISHED = {  # texts, each with a word to mask
-    "bert-base-uncased": [("Paris is the capital of France.", "capital"), ("She drank a cup of tea.", "cup")],
-    "bert-base-chinese": [("北京是中国的首都。", "首"), ("今天天气很好，我们去公园散步。", "园")],
+    "google-bert/bert-base-uncased": ENGLISH,
+    "distilbert/distilbert-base-uncased": ENGLISH,
+    "google-bert/bert-base-chinese": [("北京是中国的首都。", "首"), ("今天天气很好，我们去公园散步。", "园")],
 }
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -47,7 +52,7 @@ def random_inputs(settings):
 
 
 def masked_inputs(name):
-    words = load_model_tokenizer(f"google-bert/{name}")
+    words = load_model_tokenizer(name)
     texts, hidden_words = zip(*PUBLISHED[name], strict=True)
     rows = [[words.special.cls, *ids, words.special.sep] for ids in words.encode(texts)]
     ids = np.array([row + [words.special.pad] * (20 - len(row)) for row in rows], "int64")
@@ -65,11 +70,12 @@ def peer(tmp_path_factory):
     for name, (class_name, settings) in RANDOM.items():
         tokenizer().save(root / name)
         np.savez(root / name / "inputs.npz", **random_inputs(settings))
-        jobs[name] = {"job": "ernie", "class_name": class_name, "settings": BERT_SIZES | settings}
+        sizes = DISTILBERT_SIZES if class_name.startswith("DistilBert") else BERT_SIZES
+        jobs[name] = {"job": "ernie", "class_name": class_name, "settings": sizes | settings}
     for name in PUBLISHED:
-        (root / name).mkdir()
+        (root / name).mkdir(parents=True)
         np.savez(root / name / "inputs.npz", **masked_inputs(name))
-        jobs[name] = {"job": "published", "name": f"google-bert/{name}"}
+        jobs[name] = {"job": "published", "name": name}
     texts = ["A short text.", "And a rather longer one, with a comma."]
     jobs["minilm"] = {"job": "auto", "name": MINILM, "auto_class": "AutoModel", "texts": texts, "pairs": None}
     return root, run_jobs(root, jobs)
@@ -91,7 +97,8 @@ def compare(model, theirs, results):
         )
     real = inputs["padding_mask"]
     assert_agrees("hidden states", hidden[real], results["hidden"][real])
-    assert_agrees("pooled", backbone.pool(hidden[:, 0]), results["pooled"])
+    if backbone.kind != "distilbert":  # there the pooler belongs to a classifier: see test_interchange.py
+        assert_agrees("pooled", backbone.pool(hidden[:, 0]), results["pooled"])
     assert_agrees("logits", logits, results["logits"])
     assert_gradients_agree(tape, loss, backbone, head, results)
     return np.argmax(logits, axis=-1)
@@ -107,7 +114,7 @@ def test_random_weights_agree(peer, name):
 def test_published_weights_agree_and_fill_in_the_masked_words(peer, name):
     root, results = peer
     theirs = np.load(root / name / "inputs.npz")
-    predicted = compare(f"google-bert/{name}", theirs, results[name])
+    predicted = compare(name, theirs, results[name])
     assert list(predicted) == list(theirs["labels"][theirs["labels"] >= 0])
 
 

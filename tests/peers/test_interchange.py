@@ -10,6 +10,7 @@ from scipy.special import log_softmax
 from tests.checkpoints.samples import LABELS, as_bits, assert_same_model, random_checkpoint, tokenizer
 from tests.peers.model_peer import (
     BERT_SIZES,
+    DISTILBERT_SIZES,
     XLNET_SIZES,
     assert_agrees,
     build_head,
@@ -29,12 +30,15 @@ SAVED = {
     "XLNetLMHeadModel": XLNET_SIZES | {"mem_len": 7},
     "ErnieForMaskedLM": BERT_SIZES | {"use_task_id": True},
     "BertForMaskedLM": BERT_SIZES,
+    "DistilBertForMaskedLM": DISTILBERT_SIZES,
 }
 FORMATS = ["safetensors-sharded", "zip", "legacy", "parameters", "zip-views", "legacy-views", "zip-sharded"]
 FINE_TUNED = {
     "XLNetForSequenceClassification": XLNET_SIZES | {"num_labels": 5},
     "ErnieForSequenceClassification": BERT_SIZES | {"num_labels": 5, "use_task_id": True},
     "BertForSequenceClassification": BERT_SIZES,
+    "DistilBertForSequenceClassification": DISTILBERT_SIZES | {"num_labels": 5},
+    "DistilBertForTokenClassification": DISTILBERT_SIZES,
     "BertForTokenClassification": BERT_SIZES,
     "XLNetForMultipleChoice": XLNET_SIZES,
 }
@@ -49,16 +53,21 @@ CONVERTED = {  # the class that should load: the model, and the Auto class to as
     "BertModel": ("bert", "AutoModel"),
     "BertForMaskedLM": ("bert", "AutoModelForMaskedLM"),
     "BertForSequenceClassification": ("bert", "AutoModelForSequenceClassification"),
+    "DistilBertModel": ("distilbert", "AutoModel"),
+    "DistilBertForMaskedLM": ("distilbert", "AutoModelForMaskedLM"),
+    "DistilBertForSequenceClassification": ("distilbert", "AutoModelForSequenceClassification"),
 }
 
 
 def our_model(kind):
-    """Those for xlnet and ernie have a task table that is not zero."""
+    """All but the one for bert have a task table that is not zero."""
     heads = ("classify", "permutation_lm", "knowledge_masking")
     if kind == "xlnet":
         return random_checkpoint("xlnet", heads, task_types=3, clamp_len=4, activation="gelu_tanh")
     if kind == "ernie":
         return random_checkpoint("ernie", heads, task_types=3, activation="relu", norm_epsilon=1e-2)
+    if kind == "distilbert":
+        return random_checkpoint("distilbert", heads, task_types=3)
     model = random_checkpoint("ernie", heads)
     return replace(model, backbone=model.backbone | {"task_embeddings": np.zeros((1, 12), "float32")})
 
@@ -81,7 +90,7 @@ def peer(tmp_path_factory):
         tokenizer().save(root / name)
         np.savez(root / name / "inputs.npz", **classifier_inputs(name))
         jobs[name] = {"job": "fine_tuned", "class_name": name, "settings": settings}
-    for kind in ("xlnet", "ernie", "bert"):
+    for kind in ("xlnet", "ernie", "bert", "distilbert"):
         write_hugging_face(our_model(kind), root / kind)
     for name, (kind, auto_class) in CONVERTED.items():
         job = {"job": "auto", "name": str(root / kind), "auto_class": auto_class}
@@ -157,6 +166,9 @@ def test_auto_classes_give_our_outputs(peer, name):
         )
     elif name.endswith("MaskedLM"):
         logits = build_head(checkpoint, "knowledge_masking")(backbone(inputs).hidden, backbone=backbone)
-        assert_agrees("logits", logits[real], results["output"][real])
+        ours, theirs = logits[real], results["output"][real]
+        if name.startswith("DistilBert"):  # its task embedding went into the word table, as XLNet's does
+            ours, theirs = log_softmax(ours, axis=-1), log_softmax(theirs, axis=-1)
+        assert_agrees("logits", ours, theirs)
     else:
         assert_agrees("hidden states", backbone(inputs).hidden[real], results["output"][real])

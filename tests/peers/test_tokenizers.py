@@ -4,7 +4,6 @@ import json
 import pickle
 import re
 import subprocess
-import sys
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -13,6 +12,7 @@ import pytest
 import sentencepiece
 from huggingface_hub import snapshot_download
 
+from tests.peers.model_peer import PEER_PYTHON
 from tests.text.tokenizer_examples import awkward_texts, small_tokenizer, xlnet_ids
 from xlnet_ernie.checkpoints.hugging_face.tokenizer_files import write_hugging_face_tokenizer
 from xlnet_ernie.text.loading import TOKENIZER_FILES, load_tokenizer
@@ -27,7 +27,7 @@ def ask_transformers(scratch, requests):
     asked, answered = scratch / "requests", scratch / "results"
     asked.write_bytes(pickle.dumps(requests))
     script = Path(__file__).with_name("tokenizers_peer.py")
-    subprocess.run([sys.executable, script, asked, answered], check=True)
+    subprocess.run([PEER_PYTHON, script, asked, answered], check=True)
     return pickle.loads(answered.read_bytes())
 
 

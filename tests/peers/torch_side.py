@@ -65,9 +65,10 @@ def xlnet(folder, settings, steps, row_by_row):
 def pretraining_outputs(model, inputs, labels):
     """The encoder's and the masked-LM head's outputs. The loss is over the labels that aren't -100."""
     encoded = model.base_model(**inputs)
-    logits = model.cls.predictions(encoded.last_hidden_state[labels >= 0])
+    pooled = {"pooled": encoded.pooler_output} if "pooler_output" in encoded else {}
+    logits = model(**inputs)[0][labels >= 0]
     torch.nn.functional.cross_entropy(logits, labels[labels >= 0]).backward()
-    return {"hidden": encoded.last_hidden_state, "pooled": encoded.pooler_output, "logits": logits}
+    return {"hidden": encoded.last_hidden_state, "logits": logits, **pooled}
 
 
 def ernie(folder, class_name, settings):
@@ -84,7 +85,7 @@ def published(folder, name):
     inputs = read_inputs(folder / "inputs.npz")
     labels = inputs.pop("labels")
     outputs = pretraining_outputs(model, inputs, labels)
-    some = (".layer.0.", ".layer.6.", ".layer.11.", "position_emb", "token_type_emb", "cls.")
+    some = (".layer.0.", ".layer.6.", ".layer.11.", "position_emb", "token_type_emb", "cls.", "vocab_")
     return outputs | gradients(model, lambda name: any(part in name for part in some))
 
 

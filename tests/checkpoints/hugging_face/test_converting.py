@@ -9,11 +9,11 @@ from tests.checkpoints.samples import assert_same_model, edit_json, fine_tuned, 
 from xlnet_ernie.checkpoints.checkpoint import HeadRecord, TaskRecord
 from xlnet_ernie.checkpoints.folder import save_model
 from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
-from xlnet_ernie.checkpoints.hugging_face.registry import backbone_entries
+from xlnet_ernie.checkpoints.hugging_face.registry import MODEL_TYPES, backbone_entries
 from xlnet_ernie.checkpoints.loading import load_checkpoint
 from xlnet_ernie.cli.convert import convert
 from xlnet_ernie.errors import FileError, UserError
-from xlnet_ernie.models.weights import build_backbone, get_weights
+from xlnet_ernie.models.weights import BACKBONES, build_backbone, get_weights
 
 ALL_HEADS = ["classify", "permutation_lm", "knowledge_masking"]
 
@@ -22,7 +22,7 @@ def without_tasks(model):
     return replace(model, backbone=model.backbone | {"task_embeddings": np.zeros((1, 12), "float32")})
 
 
-@pytest.mark.parametrize("backbone", ["xlnet", "ernie"])
+@pytest.mark.parametrize("backbone", BACKBONES)
 def test_the_name_table_lists_every_weight_of_a_backbone(backbone):
     config = random_checkpoint(backbone, task_types=5).config
     shapes = {name: weight.shape for name, weight in get_weights(build_backbone(config)).items()}
@@ -30,12 +30,14 @@ def test_the_name_table_lists_every_weight_of_a_backbone(backbone):
 
 
 @pytest.mark.parametrize("heads", [[], ALL_HEADS])
-@pytest.mark.parametrize("model_type", ["xlnet", "ernie", "bert"])
+@pytest.mark.parametrize("model_type", MODEL_TYPES)
 def test_convert_and_import_are_exact_inverses(tmp_path, model_type, heads):
     changes = {"activation": "gelu_tanh", "norm_epsilon": 1e-5, "dropout": 0.2, "attention_dropout": 0.2}
     if model_type == "xlnet":
         changes |= {"causal": True, "same_length": True, "clamp_len": 4}
-    model = random_checkpoint("xlnet" if model_type == "xlnet" else "ernie", heads, **changes)
+    if model_type == "distilbert":
+        del changes["norm_epsilon"]
+    model = random_checkpoint(MODEL_TYPES[model_type].backbone, heads, **changes)
     model.backbone["word_embeddings"][0, 0] = -0.0  # adding a task row of zeros would flip this bit
     model = model if model_type == "ernie" else without_tasks(model)
     write_hugging_face(model, tmp_path)
@@ -43,8 +45,14 @@ def test_convert_and_import_are_exact_inverses(tmp_path, model_type, heads):
     assert_same_model(load_checkpoint(tmp_path), model)
 
 
-def test_folding_the_task_embedding_keeps_both_streams(tmp_path):
-    model = random_checkpoint("xlnet", task_types=3)
+def test_an_epsilon_that_transformers_would_ignore_is_refused(tmp_path):
+    with pytest.raises(UserError, match="norm_epsilon is 1e-05, and transformers would run it with 1e-12"):
+        write_hugging_face(random_checkpoint("distilbert", norm_epsilon=1e-5), tmp_path)
+
+
+@pytest.mark.parametrize("backbone", ["xlnet", "distilbert"])
+def test_folding_the_task_embedding_keeps_both_streams(tmp_path, backbone):
+    model = random_checkpoint(backbone, task_types=3)
     write_hugging_face(model, tmp_path)
     folded = load_checkpoint(tmp_path)
     assert not folded.backbone["task_embeddings"].any()
@@ -55,7 +63,7 @@ def test_folding_the_task_embedding_keeps_both_streams(tmp_path):
 
 
 @pytest.mark.parametrize("task", ["tag", "rank", "choice"])
-@pytest.mark.parametrize("backbone", ["xlnet", "ernie"])
+@pytest.mark.parametrize("backbone", BACKBONES)
 def test_a_fine_tuned_head_is_written_and_comes_back(tmp_path, backbone, task):
     write_hugging_face(model := without_tasks(fine_tuned(backbone, task)), tmp_path)
     assert_same_model(load_checkpoint(tmp_path), model)

@@ -51,7 +51,7 @@ def read_faster_form(version: Path) -> FasterForm | None:
         return None
     if fields.get("made_for") != _saved_model_checksum(version):
         log.warning(
-            "The SavedModel in %s has changed since its export, so its faster form is not used.", version
+            "The SavedModel in %s has changed since its export, so its LiteRT model is not used.", version
         )
         return None
     content = read_bytes(version / MODEL_FILE)
