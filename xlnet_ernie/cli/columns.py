@@ -93,10 +93,8 @@ def reads_table(labelled: bool = True) -> Callable[[Callable[..., None]], Callab
             from xlnet_ernie.data.columns import Columns
 
             chosen = {name: value for name in options if (value := given.pop(name)) is not None}
-            fields: dict[str, Any] = {
-                name: tuple(x) if isinstance(x, list) else x for name, x in chosen.items()
-            }
-            command(**given, columns=Columns(**fields))
+            chosen |= {name: tuple(value) for name, value in chosen.items() if isinstance(value, list)}
+            command(**given, columns=Columns(**chosen))
 
         own = [x for x in inspect.signature(command).parameters.values() if x.name != "columns"]
         added = [

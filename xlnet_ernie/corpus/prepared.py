@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from xlnet_ernie.config import Settings, check_version
 from xlnet_ernie.corpus.split import Split, SplitLayout
-from xlnet_ernie.data.stored import read_json
+from xlnet_ernie.data.stored import peek_json, read_json
 from xlnet_ernie.errors import FileError
 from xlnet_ernie.files import as_path, check_output_folder
 
@@ -69,7 +69,9 @@ class PreparedCorpus:
         folder = as_path(folder)
         if not is_prepared(folder):
             raise FileError(folder, f"is not a prepared corpus: it has no {MANIFEST}")
-        return cls(folder.absolute(), _read_manifest(folder / MANIFEST))
+        path = folder / MANIFEST
+        values = check_version(read_json(path), FORMAT_VERSION, path)
+        return cls(folder.absolute(), Manifest.parse(values, str(path)))
 
     @cached_property
     def tokenizer(self) -> "Tokenizer":
@@ -83,20 +85,12 @@ class PreparedCorpus:
         return tokenizer
 
 
-def _read_manifest(path: Path) -> Manifest:
-    return Manifest.parse(check_version(read_json(path), FORMAT_VERSION, path), str(path))
-
-
 def check_replaceable(out: Path, overwrite: bool) -> None:
     """Stop unless `out` can take a prepared corpus with nothing lost that we did not write."""
     check_output_folder(out, overwrite=overwrite, marker=MANIFEST)
     if not (out / MANIFEST).exists():
         return
-    try:
-        manifest = read_json(out / MANIFEST)
-    except FileError:
-        manifest = {}  # a damaged corpus is one to prepare again
-    check_version(manifest, FORMAT_VERSION, out / MANIFEST)
+    check_version(peek_json(out / MANIFEST), FORMAT_VERSION, out / MANIFEST)  # a damaged one may be replaced
     for name, written in _WRITTEN.items():
         folder = out / name
         for path in sorted(folder.iterdir()) if folder.is_dir() else [folder]:

@@ -16,6 +16,7 @@ from xlnet_ernie.data.corpora.records import read_column, read_records, text_key
 from xlnet_ernie.data.corpora.wiki import is_wikiextractor, is_wikitext, read_wikiextractor, read_wikitext
 from xlnet_ernie.data.decoding import OnEncoding, TextFile, announce, is_binary, open_text
 from xlnet_ernie.data.json_records import check_not_python, looks_like_json, read_json_records
+from xlnet_ernie.data.tables.formats import TABLE_EXTENSIONS
 from xlnet_ernie.data.tables.names import is_known
 
 
@@ -39,7 +40,6 @@ Kind = Literal["prose", "table", "other"]
 _PROSE = {"", "txt", "text", "rst", "raw", "tokens", "utf8", "en", "zh"}
 _PROSE |= {"train", "dev", "valid", "test", "tok", "seg", "sents", "shuffled", "corpus"}
 _JSON = {"json", "jsonl", "ndjson"}
-_TABLES = {"csv", "tsv", "xlsx"}
 _COMPRESSION = re.compile(r"\.(gz|bz2|xz|zst)$")
 _EXTENSION = re.compile(r"(?<=\.)[a-z][a-z0-9]{0,11}$")  # `part.001` has none
 _WIKI_SHARD = re.compile(r"wiki_\d+\.bz2")
@@ -128,7 +128,7 @@ def find_kind(path: Path, text: str | None, encoding: str | None) -> Kind:
     """By its name, and then by its beginning. JSON is prose if its records have the text's key."""
     match = _EXTENSION.search(_COMPRESSION.sub("", path.name.lower()))
     extension = match[0] if match else ""
-    if extension in _TABLES:
+    if extension in TABLE_EXTENSIONS:
         return "table"
     if extension not in _PROSE.union(_JSON, *(each.extensions for each in FORMATS)):
         return "other"

@@ -26,6 +26,8 @@ TextFormat = Callable[[TextFile, Hints], Table | None]
 PATH_FORMATS: list[Callable[[Path, Hints], Table | None]] = [read_workbook, read_folder]
 # Tried on decoded text, which each tells by `file.head`. What none of them takes is CSV, TSV or plain lines.
 TEXT_FORMATS: list[TextFormat] = [read_json_table]
+# A corpus is prose unless it shows otherwise. There, these names are enough to make a file a table.
+TABLE_EXTENSIONS = {"csv", "tsv", "xlsx"}
 
 
 def read_table(

@@ -2,6 +2,7 @@
 
 import io
 import json
+import tracemalloc
 
 import openpyxl
 import pytest
@@ -9,7 +10,9 @@ import pytest
 from tests.data.forms import as_csv, as_json_lines, as_workbook
 from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.data.readers import reader_of
+from xlnet_ernie.data.tables import formats
 from xlnet_ernie.data.tables.formats import read_table
+from xlnet_ernie.data.tables.table import Table, row_of
 from xlnet_ernie.errors import FileError, UserError
 
 ANSWERS = ["", "two\nlines", "", "", "Comment", "fine, really"]
@@ -169,3 +172,29 @@ def test_a_sheet_is_chosen_by_the_user_unless_it_is_alone(save):
     }.items():
         with pytest.raises(FileError, match=f"{problem}.*--sheet: .*'new' or 'old'"):
             texts(path, sheet=sheet)
+
+
+def test_a_new_format_is_one_function_and_one_line(save, monkeypatch):
+    def read_arrows(file, hints):
+        if " => " not in file.head:
+            return None
+        return Table(file.path, "arrows", [row_of(n, x.split("=>")) for n, x in enumerate(file.lines(), 1)])
+
+    monkeypatch.setattr(formats, "TEXT_FORMATS", [*formats.TEXT_FORMATS, read_arrows])
+    found = reader_of("classify")(save("text => label\nso good => pos\nso bad => neg\n"))
+    assert [(row.text, row.label) for row in found.rows] == [("so good", "pos"), ("so bad", "neg")]
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl"])
+def test_short_rows_take_a_few_hundred_bytes_each_at_the_peak(save, form):
+    count = 12_000
+    rows = [(f"a short text, with space after it, number {n} ", ("pos", "neg")[n % 2]) for n in range(count)]
+    lines = (json.dumps({"text": text, "label": label}) + "\n" for text, label in rows)
+    path = save(as_csv([("text", "label"), *rows]) if form == "csv" else "".join(lines))
+    tracemalloc.start()
+    found = reader_of("classify")(path).rows
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert [(row.text, row.label) for row in found] == [(text.strip(), label) for text, label in rows]
+    assert len({id(row.label) for row in found}) == 2
+    assert peak < 520 * count

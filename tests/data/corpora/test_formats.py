@@ -7,8 +7,9 @@ import textwrap
 import tracemalloc
 
 import pytest
+from xopen import xopen
 
-from xlnet_ernie.data.corpora import Document, Span
+from xlnet_ernie.data.corpora import Document, Paragraph, Span, formats
 from xlnet_ernie.data.corpora.formats import MAX_DOCUMENT_CHARS, read_documents
 from xlnet_ernie.data.corpora.sources import find_files
 from xlnet_ernie.errors import FileError, UserError
@@ -155,6 +156,23 @@ def test_compressed_files(read, tmp_path, compress):
     assert sum(amounts) == len(packed)
     with pytest.raises(FileError, match="damaged"):
         read(packed[:-20])
+
+
+def test_compression_is_told_by_content_and_not_by_name(read, tmp_path):
+    with xopen(tmp_path / "a.zst", "w", threads=0) as file:
+        file.write(PROSE)
+    assert read((tmp_path / "a.zst").read_bytes(), "a.txt.gz") == [Document((PROSE,))]
+    assert read(f"BZh is a word. {PROSE}", "a.txt.bz2") == [Document((f"BZh is a word. {PROSE}",))]
+
+
+def test_a_new_format_is_one_function_and_one_line(read, monkeypatch):
+    def read_subtitles(file):
+        return (Paragraph(line) for line in file.lines() if line[:1].isalpha())
+
+    subtitles = formats.Format(read_subtitles, lambda head: " --> " in head, ("srt",))
+    monkeypatch.setattr(formats, "FORMATS", [*formats.FORMATS, subtitles])
+    for name in ("a.srt", "a.txt"):
+        assert read("1\n00:01 --> 00:02\nHello.\n", name) == [Document(("Hello.",))]
 
 
 @pytest.mark.parametrize("gap", [" ", "\n", "\n\n"])

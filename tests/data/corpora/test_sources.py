@@ -93,7 +93,7 @@ def test_a_folder_or_a_glob_gives_its_prose_and_counts_the_rest(save, tmp_path, 
 
 def test_our_own_results_are_never_input(save, tmp_path):
     own = [save(TEXTS[0], "neg/a.txt"), save(TEXTS[1], "pos/a.txt")]
-    shutil.copytree(Path(__file__).parents[1] / "compatibility/stored/1", tmp_path / "pos/stored")
+    shutil.copytree(Path(__file__).parents[2] / "compatibility/stored/1", tmp_path / "pos/stored")
     for loose in (tmp_path / "pos/stored").iterdir():
         if loose.is_file():
             loose.unlink()
