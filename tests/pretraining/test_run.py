@@ -154,7 +154,7 @@ def test_a_run_that_fails_late_keeps_its_last_sound_checkpoint_without_the_text(
     (uncleared / MARKER).unlink()
     shutil.rmtree(uncleared / "checkpoints" / "step-12")
     store, advance = Store(uncleared / "checkpoints"), ScheduleRunner.advance
-    assert "runner/memory/permutation_lm" in store.newest()[1]
+    assert "trainer/memory/permutation_lm" in store.newest()[1]
 
     def wreck(runner):
         for weight in runner._model.trainable_weights:

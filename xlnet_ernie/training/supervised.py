@@ -97,8 +97,7 @@ class Supervised(Objective):
         else:
             predicted = tf.nest.map_structure(in_place, own)
         penalty = self._penalty()
-        penalized = [(weight, weight) for weight in self.model.trainable_weights if weight.regularizer]
-        with keras.StatelessScope(penalized):  # keeps this out of the logs
+        with self._unlogged():
             loss = self._global_loss(predicted, answers, True)
         return loss - penalty * (1 - 1 / self._parts), own
 
@@ -113,6 +112,10 @@ class Supervised(Objective):
         if isinstance(self._loss, keras.Loss):  # which divides by the replicas
             return self._loss(answers[0], predicted, *answers[1:]) * self.replicas.count
         return tf.reduce_mean(self._loss(answers[0], predicted))
+
+    def _unlogged(self) -> keras.StatelessScope:
+        """Keeps a loss out of the logs. Regularizers read their weights from the scope."""
+        return keras.StatelessScope([(x, x) for x in self.model.trainable_weights if x.regularizer])
 
     def _penalty(self) -> Any:
         """What the global loss has for the weights themselves. Each part bears its share."""
@@ -168,7 +171,7 @@ class Supervised(Objective):
         """Whether the first row's gradient changes when the other rows' predictions become zeros."""
 
         def first_gradient(values: Any) -> np.ndarray:
-            with self.replicas.strategy.scope(), keras.StatelessScope(), tf.GradientTape() as tape:
+            with self.replicas.strategy.scope(), self._unlogged(), tf.GradientTape() as tape:
                 tape.watch(values)
                 loss = self._global_loss(values, answers, False)
             gradients = tape.gradient(loss, tf.nest.flatten(values), unconnected_gradients="zero")
