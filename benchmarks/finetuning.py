@@ -117,13 +117,14 @@ def baseline(run, model, training, rows):
         return f"{fmean(1 / len(row['choices']) for row in rows):.3f} (chance)"
     if run.task == "rank":
         draws = np.random.default_rng(0).random((50, len(rows)))
-        return f"{fmean(model.metrics_of(rows, {'score': draw})[run.metric] for draw in draws):.3f} (chance)"
+        scores = (model.head.metrics_of(rows, {"score": draw})[run.metric] for draw in draws)
+        return f"{fmean(scores):.3f} (chance)"
     return "–"
 
 
 def measure(name, run, options):
     from xlnet_ernie.data.examples import Columns
-    from xlnet_ernie.finetuning.catalog import load_model
+    from xlnet_ernie.finetuning.model import load_model
 
     started = sum(os.times()[:4])
     train, held_out = (
@@ -144,7 +145,7 @@ def measure(name, run, options):
     command("export", folder, "--out", versions)
 
     model = load_model(folder)
-    training, rows = model.read_training(train, Columns(), limit), model.read(held_out, Columns())
+    training, rows = model.head.read_training(train, Columns(), limit), model.read(held_out, Columns())
     with serving(versions) as server, Client(server.target, versions.name, timeout=3600) as client:
 
         def ask(signature, **inputs):

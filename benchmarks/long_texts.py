@@ -36,7 +36,7 @@ def main(folder: Path) -> None:
     config = xe.EncoderConfig.of_size("xlnet", "tiny", tokenizer.vocab_size)
     model = xe.TextEncoder.from_pretrained(Checkpoint(config, tokenizer, {}), max_length=128)
     run = tf.function(
-        lambda texts: model.features([texts])[0]["token_ids"].values,
+        lambda texts: model.view.features([texts])[0]["token_ids"].values,
         input_signature=[tf.TensorSpec([None], tf.string)],
         autograph=False,
     )

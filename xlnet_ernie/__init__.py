@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from xlnet_ernie.config import EncoderConfig
     from xlnet_ernie.corpus.source import Corpus
     from xlnet_ernie.errors import UserError
+    from xlnet_ernie.exporting.own_model import text_dataset
     from xlnet_ernie.exporting.saved_model import export
+    from xlnet_ernie.finetuning.head import Head, Mistake, SentenceHead
+    from xlnet_ernie.finetuning.model import TaskModel
     from xlnet_ernie.finetuning.tasks.choice import MultipleChoice
     from xlnet_ernie.finetuning.tasks.classify import TextClassifier
     from xlnet_ernie.finetuning.tasks.qa.task import QuestionAnswerer
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from xlnet_ernie.models.xlnet import XLNet
     from xlnet_ernie.pretraining.pretrainer import Pretrainer
     from xlnet_ernie.runtime.encoder import TextEncoder
+    from xlnet_ernie.runtime.signature import Signature
     from xlnet_ernie.training.optimizer import optimizer
     from xlnet_ernie.training.resuming import Checkpoints
     from xlnet_ernie.training.strategy import choose_strategy
@@ -32,11 +36,16 @@ __all__ = [
     "Corpus",
     "EncoderConfig",
     "Ernie",
+    "Head",
+    "Mistake",
     "MultipleChoice",
     "Pretrainer",
     "QuestionAnswerer",
     "Ranker",
+    "SentenceHead",
+    "Signature",
     "Tagger",
+    "TaskModel",
     "TextClassifier",
     "TextEncoder",
     "TextRegressor",
@@ -48,6 +57,7 @@ __all__ = [
     "load_keras",
     "optimizer",
     "tasks",
+    "text_dataset",
 ]
 
 _HOMES = {
@@ -55,11 +65,16 @@ _HOMES = {
     "Corpus": "corpus.source",
     "EncoderConfig": "config",
     "Ernie": "models.ernie",
+    "Head": "finetuning.head",
+    "Mistake": "finetuning.head",
     "MultipleChoice": "finetuning.tasks.choice",
     "Pretrainer": "pretraining.pretrainer",
     "QuestionAnswerer": "finetuning.tasks.qa.task",
     "Ranker": "finetuning.tasks.rank",
+    "SentenceHead": "finetuning.head",
+    "Signature": "runtime.signature",
     "Tagger": "finetuning.tasks.tag.task",
+    "TaskModel": "finetuning.model",
     "TextClassifier": "finetuning.tasks.classify",
     "TextEncoder": "runtime.encoder",
     "TextRegressor": "finetuning.tasks.regress",
@@ -68,6 +83,7 @@ _HOMES = {
     "choose_strategy": "training.strategy",
     "export": "exporting.saved_model",
     "optimizer": "training.optimizer",
+    "text_dataset": "exporting.own_model",
 }
 
 

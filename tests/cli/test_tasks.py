@@ -10,7 +10,7 @@ import xlnet_ernie as xe
 from tests.data.forms import as_csv, as_json_lines
 from tests.finetuning.small import untrained
 from tests.samples import labelled
-from xlnet_ernie.finetuning import catalog
+from xlnet_ernie.finetuning import model as task_models
 
 pytestmark = pytest.mark.slow
 
@@ -92,7 +92,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_task_goes_from_a_file_to_its_predictions(cli, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(catalog, "load_model", cache(catalog.load_model))  # tracing it again is slow
+    monkeypatch.setattr(task_models, "load_model", cache(task_models.load_model))  # tracing it again is slow
     case, data, model = CASES[name], tmp_path / "data", tmp_path / "model"
     data.write_text(case.content, encoding="utf-8")
     xe.TextEncoder.from_pretrained(untrained("ernie")).save_pretrained(tmp_path / "start")

@@ -1,12 +1,16 @@
 """What is done with the stored examples: once when they are made, and then by every later release."""
 
-import json
+import zlib
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import numpy as np
 
 import xlnet_ernie as xe
 from xlnet_ernie.corpus.prepared import PreparedCorpus
-from xlnet_ernie.finetuning.catalog import load_model
+from xlnet_ernie.finetuning.model import load_model
+from xlnet_ernie.models.weights import named_variables
+from xlnet_ernie.training.trainer import Trainer
 
 PROBES = ["One encoder goes the whole way.", "学新任务时复习旧任务。"]
 PRETRAIN = "pretrain corpus --recipe recipe.yaml --out pretraining --json"
@@ -17,18 +21,18 @@ FINETUNE = (
 )
 
 
-def answers(model):
-    """Every output of every signature."""
-    found = {}
-    for name, signature in model.signatures().items():
-        lists = {key: [PROBES, PROBES[::-1]] for key in signature.lists}
-        outputs = model.answer(name, **dict.fromkeys(signature.inputs, PROBES) | lists)
-        found |= {f"{name} {key}": values.tolist() for key, values in outputs.items()}
-    return found
+def answer(model, name):
+    signature = model.signatures()[name]
+    lists = {key: [PROBES, PROBES[::-1]] for key in signature.lists}
+    return model.answer(name, **dict.fromkeys(signature.inputs, PROBES) | lists)
 
 
 def of_model(path):
-    return answers(xe.load_keras(path) if path.suffix == ".keras" else load_model(path))
+    """Every output of every signature."""
+    model = xe.load_keras(path) if path.suffix == ".keras" else load_model(path)
+    return {
+        f"{name} {key}": x.tolist() for name in model.signatures() for key, x in answer(model, name).items()
+    }
 
 
 def of_corpus(path):
@@ -43,15 +47,38 @@ def of_corpus(path):
     return found
 
 
-def of_run(printed, folder):
-    """What a command printed on finishing a run, and what the model that it wrote answers."""
-    summary = json.loads(printed)
-    tasks = summary.pop("tasks", {})
-    summary.pop("resumed_from", None)
-    scores = {f"{task} {name}": value for task, own in tasks.items() for name, value in own.items()}
-    if (record := folder / "finetuning.json").exists():
-        scores["losses"] = json.loads(record.read_text(encoding="utf-8"))["losses"]
-    return summary | scores | of_model(folder)
+def _checksums(*arrays):
+    return " ".join(f"{zlib.crc32(np.asarray(values, np.float32).tobytes()):08x}" for values in arrays)
+
+
+def of_trainer(trainer):
+    """The step, the memory, and each weight with its two moments, under its name in a model folder.
+
+    They are read from the live objects, so no checkpoint's own naming or order has a say.
+    """
+    model, optimizer = trainer.model, trainer.model.optimizer
+    found = {"step": trainer.step, "iterations": int(optimizer.iterations)}
+    layers = {"backbone": model.backbone} | {f"heads/{name}": head for name, head in model.heads.items()}
+    for place, layer in layers.items():
+        for name, weight in named_variables(layer).items():
+            slots = (optimizer._momentums, optimizer._velocities) if weight.trainable else ()
+            moments = [slot[optimizer._get_variable_index(weight)] for slot in slots]
+            found[f"{place}/{name}"] = _checksums(weight, *moments)
+    return found | {key: _checksums(x) for key, x in trainer.get_state().items() if key.startswith("memory")}
+
+
+@contextmanager
+def state_after(step):
+    """Fills a dictionary with what the trainer holds as it goes on from `step`."""
+    found, advance = {}, Trainer.advance
+
+    def watched(trainer):
+        if trainer.step == step:
+            found.update(of_trainer(trainer))
+        return advance(trainer)
+
+    with patch.object(Trainer, "advance", watched):
+        yield found
 
 
 def assert_reproduced(found, expected):

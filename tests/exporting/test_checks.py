@@ -9,8 +9,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 import xlnet_ernie as xe
 from tests.exporting.custom import Custom, lengths, scaled
 from xlnet_ernie.exporting import saved_model
-from xlnet_ernie.exporting.stock_ops import linked_ops
-from xlnet_ernie.exporting.unfit import all_nodes
+from xlnet_ernie.exporting.contents import all_nodes, linked_ops
 
 save = saved_model.save
 

@@ -13,7 +13,9 @@ from xlnet_ernie.checkpoints.folder import save_model
 from xlnet_ernie.checkpoints.record import read_record
 from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.finetuning import run as finetuning
-from xlnet_ernie.finetuning.model import Mistake, Review
+from xlnet_ernie.finetuning.head import Mistake
+from xlnet_ernie.finetuning.model import Review
+from xlnet_ernie.finetuning.rows import Rows
 from xlnet_ernie.finetuning.run import FineTuningRun, finetune
 from xlnet_ernie.training.callbacks import StepLosses
 
@@ -63,7 +65,7 @@ def test_a_run_sets_rows_aside_scores_once_an_epoch_and_keeps_a_small_record(run
 
     def review(model, rows, seen):
         reviewed.append(rows)
-        metrics = {model.main_metric: 1 / len(reviewed), "undefined": math.nan, "rows": len(rows)}
+        metrics = {model.head.main_metric: 1 / len(reviewed), "undefined": math.nan, "rows": len(rows)}
         mistakes = [Mistake("text", "a", "b", 1.0, (len(reviewed), 7))] * 100
         return Review(metrics, [("a", "b"), ("a", "a"), ("a", "b")], mistakes)
 
@@ -96,7 +98,9 @@ def test_repeats_stay_on_one_side_however_they_are_typed(classifier, seed, tmp_p
     texts, labels = distinct(150, seed)
     copies = [*texts, *(f" {text.upper()}." for text in texts), *(x.replace(" ", "\u3000 ") for x in texts)]
     rows = [{"text": text, "label": labels[at % 150], "of": at % 150} for at, text in enumerate(copies)]
-    sides = finetuning._sides(classifier, rows, FineTuningRun("classify", "", tmp_path, tmp_path, seed=seed))
+    sides = finetuning._sides(
+        classifier, Rows(rows), FineTuningRun("classify", "", tmp_path, tmp_path, seed=seed)
+    )
     trained, scored = ({row["of"] for row in side} for side in sides[:2])
     assert len(scored) == 15 and len(trained) == 135
 
@@ -105,7 +109,7 @@ def test_a_ranker_keeps_a_query_whole_however_it_is_typed(tmp_path):
     queries = [f"{'query' if at % 2 else 'Query '} {at // 4}" for at in range(400)]
     rows = [{"text": query, "text_pair": str(at), "label": at % 2} for at, query in enumerate(queries)]
     model = xe.Ranker.from_pretrained(samples.checkpoint("ernie"))
-    sides = finetuning._sides(model, rows, FineTuningRun("rank", "", tmp_path, tmp_path))
+    sides = finetuning._sides(model, Rows(rows), FineTuningRun("rank", "", tmp_path, tmp_path))
     trained, scored = ({int(row["text_pair"]) // 4 for row in side} for side in sides[:2])
     assert (len(scored), len(trained)) == (10, 90)
 

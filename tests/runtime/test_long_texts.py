@@ -32,7 +32,7 @@ def test_texts_and_pairs(backbone, windows, parts):
     texts = [texts_of(200, seed) for seed in range(parts)]
     whole = [model.tokenizer.tokenize(text) for text in texts]
     expected = lay_out(whole, backbone, model.tokenizer.special, 16, windows)
-    assert as_lists(*model.features(texts)) == as_lists(*expected)
+    assert as_lists(*model.view.features(texts)) == as_lists(*expected)
 
 
 @pytest.mark.parametrize(("backbone", "windows"), MODELS)
@@ -57,6 +57,6 @@ def test_no_long_text_is_tokenized_whole(monkeypatch):
         return tokenize(texts)
 
     monkeypatch.setattr(type(start.tokenizer), "tokenize", counting)
-    xe.TextEncoder.from_pretrained(start, max_length=16).features([text, text])
+    xe.TextEncoder.from_pretrained(start, max_length=16).view.features([text, text])
     xe.MultipleChoice.from_pretrained(start, max_length=16)._options(text + "\n" + text, text[:, None])
     assert 0 < sum(sizes) < 10_000

@@ -17,7 +17,7 @@ def test_a_batch_equals_reading_each_text_alone_window_by_window(backbone, mem_l
     encoder = xe.TextEncoder.from_pretrained(
         checkpoint(backbone, mem_len=mem_len), max_length=7, max_windows=3
     )
-    features, _ = encoder.features(
+    features, _ = encoder.view.features(
         [tf.constant(["a", TEXTS[3], "a b c d e f" if backbone == "ernie" else "the river " * 4])]
     )
     expected = []

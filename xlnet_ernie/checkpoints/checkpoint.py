@@ -56,3 +56,7 @@ class Checkpoint:
     tasks: tuple[TaskRecord, ...] = ()
     fine_tuned: tuple[HeadRecord, ...] = ()  # the first is the one that is served by default
     lexicon: InputFile | None = None
+
+    def head_of(self, task: str) -> HeadRecord | None:
+        """The first head that was fine-tuned for a task."""
+        return next((head for head in self.fine_tuned if head.task == task), None)

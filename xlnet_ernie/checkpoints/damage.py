@@ -1,21 +1,55 @@
-"""Signs of damage that need no checksum."""
+"""Finding damage to a model: by the checksums of our folders, and by signs that need none.
 
+A checksum follows what a file says, so a checkout on Windows keeps it.
+"""
+
+import hashlib
+import json
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint
-from xlnet_ernie.data.stored import peek_json
+from xlnet_ernie.data.stored import peek_json, read_bytes, read_json
 from xlnet_ernie.errors import FileError
 from xlnet_ernie.text.loading import PIPELINE_FILE
 from xlnet_ernie.text.tokenizer import CONFIG_FILE
 from xlnet_ernie.text.unigram import MODEL_FILE
 from xlnet_ernie.text.wordpiece import VOCABULARY_FILE
 
+KEY = "checksums"
 _DENSE = ("kernel", "gamma", "word_embeddings", "position_embeddings")  # none of these starts at zero
 _MOST_ZEROS = 0.2
 _SIZE_KEY = "vocabulary_size"  # in tokenizer_config.json: the user vouches for this many tokens
+
+
+def checksum(path: Path) -> str:
+    if path.suffix == ".json":
+        return settings_checksum(read_json(path))
+    if path.suffix == ".txt":
+        lines = read_bytes(path).removeprefix(BOM_UTF8).replace(b"\r\n", b"\n").rstrip(b"\n")
+        return hashlib.sha256(lines + b"\n").hexdigest()
+    read_bytes(path, 64)  # names a file that is missing, or was not fetched
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def settings_checksum(values: Mapping[str, Any]) -> str:
+    """Without the checksums themselves, so that their file can hold its own."""
+    text = json.dumps({key: value for key, value in values.items() if key != KEY}, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def check_file(path: Path, checksums: Mapping[str, str], listed_in: str) -> None:
+    if checksum(path) != checksums.get(path.name):
+        raise FileError(
+            path,
+            "is damaged, or has changed since the model was saved: it does not match its checksum. "
+            f'Copy the model again. If the change is meant, delete "{KEY}" from {listed_in}.',
+        )
 
 
 def check_finite(model: Checkpoint, path: Path) -> None:

@@ -5,8 +5,15 @@ from pathlib import Path
 import numpy as np
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord, InputFile, TaskRecord
-from xlnet_ernie.checkpoints.checksums import check_file, checksum, settings_checksum
-from xlnet_ernie.checkpoints.damage import check_finite, check_labels, check_vocabulary, check_zeros
+from xlnet_ernie.checkpoints.damage import (
+    check_file,
+    check_finite,
+    check_labels,
+    check_vocabulary,
+    check_zeros,
+    checksum,
+    settings_checksum,
+)
 from xlnet_ernie.checkpoints.hugging_face.registry import OPTIONAL, backbone_entries
 from xlnet_ernie.checkpoints.record import RECORD_FILE, FineTuningRecord
 from xlnet_ernie.checkpoints.source import (

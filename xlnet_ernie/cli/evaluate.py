@@ -3,7 +3,16 @@
 from typing import TYPE_CHECKING
 
 from xlnet_ernie.cli.columns import reads_table
-from xlnet_ernie.cli.options import Json, Labelled, Limit, MaxLength, MaxWindows, Model, print_metrics
+from xlnet_ernie.cli.options import (
+    Json,
+    Labelled,
+    Limit,
+    MaxLength,
+    MaxWindows,
+    Model,
+    OwnTasks,
+    print_metrics,
+)
 from xlnet_ernie.errors import UserError
 
 if TYPE_CHECKING:
@@ -16,6 +25,7 @@ def evaluate(
     file: Labelled,
     max_length: MaxLength = None,
     max_windows: MaxWindows = None,
+    tasks: OwnTasks = None,
     limit: Limit = None,
     as_json: Json = False,
     *,
@@ -26,10 +36,9 @@ def evaluate(
 
     check_source(model)
 
-    from xlnet_ernie.finetuning.catalog import load_model
-    from xlnet_ernie.finetuning.model import TaskModel
+    from xlnet_ernie.finetuning.model import TaskModel, load_model
 
-    loaded = load_model(model, max_length, max_windows)
+    loaded = load_model(model, max_length, max_windows, tasks or ())
     if not isinstance(loaded, TaskModel):
         raise UserError(f"{model} has no task to score. Fine-tune it first.")
     rows = loaded.read(file, columns, limit)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from xlnet_ernie.cli.options import MaxLength, MaxWindows, Model, expanded
+from xlnet_ernie.cli.options import MaxLength, MaxWindows, Model, OwnTasks, expanded
 
 
 def export(
@@ -16,6 +16,7 @@ def export(
     ],
     max_length: MaxLength = None,
     max_windows: MaxWindows = None,
+    tasks: OwnTasks = None,
     int8: Annotated[
         bool, typer.Option("--int8", help="Add int8 weights, which `serve` runs faster and less exactly.")
     ] = False,
@@ -32,6 +33,6 @@ def export(
     check_versions_folder(out)
 
     from xlnet_ernie.exporting.saved_model import publish
-    from xlnet_ernie.finetuning.catalog import load_model
+    from xlnet_ernie.finetuning.model import load_model
 
-    print(publish(load_model(model, max_length, max_windows), out, source, int8, allow_breaking))
+    print(publish(load_model(model, max_length, max_windows, tasks or ()), out, source, int8, allow_breaking))

@@ -31,7 +31,10 @@ LARGEST_READ_TWICE = 5_000_000  # bytes
 def finetune(
     train: Labelled,
     task: Annotated[
-        str, typer.Option("--task", metavar="TASK", help="classify, regress, tag, qa, choice or rank.")
+        str,
+        typer.Option(
+            "--task", metavar="TASK", help="classify, regress, tag, qa, choice, rank, or FILE.py:CLASS."
+        ),
     ],
     start_from: Annotated[str, typer.Option("--from", metavar="MODEL", help="A model folder or a hub name.")],
     out: Out,
@@ -82,18 +85,19 @@ def finetune(
 ) -> None:
     """Fine-tune a model on labelled text. The same command again resumes."""
     from xlnet_ernie.checkpoints.source import check_source
-    from xlnet_ernie.data.readers import reader_of
-    from xlnet_ernie.pretraining.run_folder import check_finetuning_folder
+    from xlnet_ernie.data.readers import READERS
+    from xlnet_ernie.finetuning.catalog import check_task
+    from xlnet_ernie.finetuning.output_folder import check_finetuning_folder
 
     if learning_rate is not None and not 0 < learning_rate < float("inf"):
         raise UserError(f"the learning rate must be positive, not {learning_rate}")
     if not 0 < layer_decay <= 1:
         raise UserError(f"the layer decay must be above 0 and at most 1, not {layer_decay}")
-    read = None if _reads_for_itself(task) else reader_of(task)
+    check_task(task)
     check_source(start_from)
     check_finetuning_folder(out, overwrite)
-    if read and train.is_file() and train.stat().st_size <= LARGEST_READ_TWICE:
-        _rehearse(lambda: read(train, columns, limit=limit))
+    if task in READERS and train.is_file() and train.stat().st_size <= LARGEST_READ_TWICE:
+        _rehearse(lambda: READERS[task](train, columns, limit=limit))
 
     from xlnet_ernie.finetuning.run import FineTuningRun
     from xlnet_ernie.finetuning.run import finetune as run
@@ -128,14 +132,6 @@ def finetune(
         metrics = run(settings)
     if is_chief:
         print_metrics(metrics, as_json)
-
-
-def _reads_for_itself(task: str) -> bool:
-    """Whether a task has its file and no reader in `data/`. Asking its catalog would load TensorFlow."""
-    from xlnet_ernie.data.readers import READERS
-
-    files = (Path(__file__).parents[1] / "finetuning" / "tasks").glob("*.py")
-    return task not in READERS and any(file.stem == task for file in files)
 
 
 def _rehearse(read: Callable[[], object]) -> None:

@@ -15,6 +15,7 @@ from xlnet_ernie.errors import UserError
 
 if TYPE_CHECKING:
     from xlnet_ernie.data.columns import Columns
+    from xlnet_ernie.finetuning.head import Head
 
 log = logging.getLogger(__name__)
 
@@ -25,16 +26,23 @@ LABELS_SHOWN = 30
 @reads_table()
 def inspect(
     file: Annotated[Path, typer.Argument(help="A file or folder, as `finetune` takes it.")],
-    task: Annotated[str, typer.Option(help="classify, regress, tag, qa, choice or rank.")],
+    task: Annotated[str, typer.Option(help="classify, regress, tag, qa, choice, rank, or FILE.py:CLASS.")],
     as_json: Json = False,
     *,
     columns: "Columns",
 ) -> None:
     """Show how a file will be read: its columns, labels and first rows."""
     from xlnet_ernie.data.columns import NoLabelsError
-    from xlnet_ernie.data.readers import reader_of
+    from xlnet_ernie.data.readers import READERS
+    from xlnet_ernie.finetuning.catalog import head_type
 
-    read = reader_of(task)
+    if task not in READERS:
+        head = head_type(task)
+        if head.reads is None:
+            _print_own(head, file, columns, as_json)
+            return
+        task = head.reads
+    read = READERS[task]
     try:
         found = read(file, columns)
         counts = Counter(name for row in found.rows for name in _labels_of(task, row))
@@ -57,6 +65,20 @@ def inspect(
     }
     left_out = {"left_out": found.left_out} if found.left_out else {}
     print(json.dumps(summary | notes, ensure_ascii=False) if as_json else _as_text(summary, left_out | notes))
+
+
+def _print_own(head: "type[Head]", file: Path, columns: "Columns", as_json: bool) -> None:
+    """What a task's own reader makes of the file."""
+    rows = head.read_training(file, columns, None)
+    counts = Counter(str(label) for row in rows for label in head.labels_of(row))
+    summary = {
+        "rows": len(rows),
+        "labels": dict(sorted(counts.items())),
+        "examples": [{"line": number, **row} for number, row in enumerate(rows[:EXAMPLES_SHOWN], 1)],
+        "format": head.task,
+        "columns": {},
+    }
+    print(json.dumps(summary, ensure_ascii=False, default=str) if as_json else _as_text(summary, {}))
 
 
 def _labels_of(task: str, row: Any) -> list[str]:

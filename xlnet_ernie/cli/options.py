@@ -35,6 +35,10 @@ Labelled = Annotated[
 Out = Annotated[Path, typer.Option(callback=expanded, metavar="DIR", help="The folder to write.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Take only the first N rows.")]
+OwnTasks = Annotated[
+    list[str] | None,
+    typer.Option("--task", metavar="FILE.py:CLASS", help="The class of a head of your own. Can be repeated."),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result in DIR.")]
 MaxLength = Annotated[
     int | None,

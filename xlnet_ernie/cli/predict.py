@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from xlnet_ernie.cli.columns import reads_table
-from xlnet_ernie.cli.options import MaxLength, MaxWindows, Model, existing
+from xlnet_ernie.cli.options import MaxLength, MaxWindows, Model, OwnTasks, existing
 
 if TYPE_CHECKING:
     from xlnet_ernie.data.columns import Columns
@@ -25,6 +25,7 @@ def predict(
     ] = None,
     max_length: MaxLength = None,
     max_windows: MaxWindows = None,
+    tasks: OwnTasks = None,
     *,
     columns: "Columns",
 ) -> None:
@@ -36,10 +37,9 @@ def predict(
     from xlnet_ernie.client.rows import batches, json_rows
     from xlnet_ernie.client.rows import columns as by_input
     from xlnet_ernie.data.lines import read_input_lines
-    from xlnet_ernie.finetuning.catalog import load_model
-    from xlnet_ernie.finetuning.model import ROWS_PER_CALL, answer_rows
+    from xlnet_ernie.finetuning.model import ROWS_PER_CALL, answer_rows, load_model
 
-    loaded = load_model(model, max_length, max_windows)
+    loaded = load_model(model, max_length, max_windows, tasks or ())
     signature = loaded.signatures()["serving_default"]
     if file is None or file == Path("-"):
         lines = read_input_lines(sys.stdin.buffer, signature.inputs, signature.lists, columns.encoding)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from xlnet_ernie.cli.options import existing, expanded
+from xlnet_ernie.cli.options import OwnTasks, existing, expanded
 from xlnet_ernie.errors import FileError
 
 
@@ -33,6 +33,7 @@ def report(
             help="The file that `finetune` scored. The page quotes its worst errors, and stays outside DIR.",
         ),
     ] = None,
+    tasks: OwnTasks = None,
 ) -> None:
     """Write one self-contained HTML page about a run, and print its path."""
     from xlnet_ernie.checkpoints.record import RECORD_FILE
@@ -55,5 +56,7 @@ def report(
         raise FileError(
             out, "is inside the model's folder, which must hold none of your text. Choose another --out."
         )
-    write_page(out, finetuning_page(folder, outside, data) if fine_tuned else pretraining_page(folder))
+    write_page(
+        out, finetuning_page(folder, outside, data, tasks or ()) if fine_tuned else pretraining_page(folder)
+    )
     print(out)

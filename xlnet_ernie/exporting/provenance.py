@@ -14,6 +14,7 @@ import tensorflow_text
 from xlnet_ernie import __version__
 from xlnet_ernie.checkpoints import record as fine_tuning
 from xlnet_ernie.errors import UserError
+from xlnet_ernie.exporting.own_model import OwnModel
 from xlnet_ernie.pretraining import run_folder as pretraining
 from xlnet_ernie.runtime.encoder import TextEncoder
 
@@ -26,12 +27,12 @@ _SETTINGS = (
 )
 
 
-def provenance(model: TextEncoder, source: Path | str | None) -> dict[str, Any]:
+def provenance(model: TextEncoder | OwnModel, source: Path | str | None) -> dict[str, Any]:
     """`source` is the folder or hub name that the model was loaded from, if it is unchanged since."""
     facts = {
         "exported_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "source": source.resolve().name if isinstance(source, Path) else source,
-        "encoder": model.backbone.config.model_dump(mode="json"),
+        "encoder": model.backbone.config.model_dump(mode="json") if model.backbone else None,
         "precision": model.dtype_policy.name,
         "tokenizer": {
             "kind": getattr(model.tokenizer, "kind", None),

@@ -1,56 +1,74 @@
 """Publishing a model as the next version in a TF Serving model folder."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 
+import keras
 import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
 
 from xlnet_ernie.data.stored import write_json
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.exporting.checks import check_export
+from xlnet_ernie.exporting.own_model import OwnModel
 from xlnet_ernie.exporting.provenance import provenance
 from xlnet_ernie.exporting.succession import check_succession
 from xlnet_ernie.exporting.versions import add_version
-from xlnet_ernie.exporting.warmup import write_warmup
 from xlnet_ernie.files import as_path
 from xlnet_ernie.runtime.encoder import TextEncoder
 from xlnet_ernie.runtime.litert.blocks import faster_form
 from xlnet_ernie.runtime.litert.stand_in import StandIn, obstacle
+from xlnet_ernie.runtime.signature import Signature
+from xlnet_ernie.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+WARMUP_TEXTS = ["A first request sets up what later ones reuse.", "第一个请求为后面的请求做好准备。"]
 
 
 def export(
-    model: TextEncoder, folder: str | Path, *, int8: bool = False, allow_breaking: bool = False
+    model: keras.Model,
+    folder: str | Path,
+    *,
+    int8: bool = False,
+    allow_breaking: bool = False,
+    tokenizer: Tokenizer | None = None,
+    max_length: int | None = None,
 ) -> Path:
     """Publish `model` as `folder/N`, one past the highest version it has had, and return that path.
 
     It appears whole, and only once it has loaded as in TF Serving and given the model's answers.
     With `int8`, our server runs the encoder with int8 weights. The stock server ignores them.
     Without `allow_breaking`, it must keep the signatures, inputs, outputs and labels of the latest version.
+    A Keras model of your own needs its `tokenizer`, and reads up to `max_length` tokens.
     """
-    if not isinstance(model, TextEncoder):
+    if isinstance(model, TextEncoder):
+        if tokenizer is not None or max_length is not None:
+            raise UserError("this model has its own tokenizer and max_length: leave them out")
+    elif isinstance(model, keras.Model) and tokenizer is not None and not hasattr(model, "save_pretrained"):
+        model = OwnModel(model, tokenizer, max_length)
+    else:
+        advice = "Save it with save_pretrained, and load it with TextEncoder.from_pretrained."
         raise UserError(
             f"export takes a TextEncoder or a fine-tuned model, not a {type(model).__name__}. "
-            "Save it with save_pretrained, and load it with TextEncoder.from_pretrained."
+            + (advice if hasattr(model, "save_pretrained") else "For a Keras model, give its `tokenizer`.")
         )
     return publish(model, as_path(folder), int8=int8, allow_breaking=allow_breaking)
 
 
 def publish(
-    model: TextEncoder,
+    model: TextEncoder | OwnModel,
     folder: Path,
     source: Path | str | None = None,
     int8: bool = False,
     allow_breaking: bool = False,
 ) -> Path:
     """`export`, recording the folder or hub name that the model has just been loaded from."""
-    if int8 and (reason := obstacle(model)):
+    if int8 and (reason := _obstacle(model)):
         raise UserError(f"this model has no int8 form, since {reason}")
 
     def write(version: Path) -> None:
@@ -60,10 +78,10 @@ def publish(
         extra.mkdir()
         log.info("Writing the SavedModel")
         try:
-            if stand_in := save(model, version):
+            if (stand_in := save(model, version)) and model.backbone:
                 faster_form(model.backbone.config, stand_in, int8).write(version)
             del stand_in  # its copies of the weights
-            write_warmup(model.signatures(), extra)
+            _write_warmup(model.signatures(), extra)
         except tf.errors.OpError as error:  # such as a full disk
             raise FileError(folder, f"cannot be written: {error.message}") from error
         about = {"format_version": FORMAT_VERSION, **model.description()}
@@ -88,9 +106,11 @@ def _true_float32() -> Iterator[None]:
         tf.config.experimental.enable_tensor_float_32_execution(rounding)
 
 
-def save(model: TextEncoder, folder: Path) -> StandIn | None:
+def save(model: TextEncoder | OwnModel, folder: Path) -> StandIn | None:
     """Write the signatures, with the weights that they read: no idle pooler or query stream."""
-    stand_in = None if obstacle(model) else StandIn(model.backbone, model.max_length)
+    stand_in = None
+    if isinstance(model, TextEncoder) and not obstacle(model):
+        stand_in = StandIn(model.backbone, max(view.max_length for view in model.views()))
     with stand_in.installed() if stand_in else nullcontext():
         trace = cache(lambda signature: signature.trace().get_concrete_function())
         functions = {name: trace(signature) for name, signature in model.signatures().items()}
@@ -107,3 +127,19 @@ def save(model: TextEncoder, folder: Path) -> StandIn | None:
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(root, str(folder), functions, options)
     return stand_in
+
+
+def _obstacle(model: TextEncoder | OwnModel) -> str | None:
+    return obstacle(model) if isinstance(model, TextEncoder) else "it is a Keras model of your own"
+
+
+def _write_warmup(signatures: Mapping[str, Signature], folder: Path) -> None:
+    """The requests that TF Serving replays before a version takes traffic."""
+    with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as writer:
+        for name, signature in signatures.items():
+            entry = prediction_log_pb2.PredictionLog()
+            request = entry.predict_log.request
+            request.model_spec.signature_name = name
+            for key, values in signature.sample([text.encode() for text in WARMUP_TEXTS]).items():
+                request.inputs[key].CopyFrom(tf.make_tensor_proto(values))
+            writer.write(entry.SerializeToString())

@@ -10,7 +10,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from xlnet_ernie.data.stored import read_bytes, read_json
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.exporting.unfit import Unfit
+from xlnet_ernie.exporting.contents import Unfit
+from xlnet_ernie.exporting.own_model import OwnModel
 from xlnet_ernie.exporting.versions import latest_version
 from xlnet_ernie.runtime.encoder import TextEncoder
 
@@ -26,7 +27,7 @@ class _Interface(NamedTuple):
     outputs: _Specs
 
 
-def check_succession(model: TextEncoder, folder: Path) -> None:
+def check_succession(model: TextEncoder | OwnModel, folder: Path) -> None:
     """Raise `Unfit` if `model` would break a client of the latest version in `folder`. It may add to it."""
     if (latest := latest_version(folder)) is None:
         return
@@ -35,10 +36,13 @@ def check_succession(model: TextEncoder, folder: Path) -> None:
         served, about = _read_interfaces(latest), read_json(path) if path.exists() else {}
     except FileError as error:
         raise Unfit(f"it cannot be compared with the latest version. {error}. {_ADVICE}") from None
-    changes = [*_meanings(about, model.description(), served)]
-    labelled = len(about.get("labels") or ())
+    now, heads = model.description(), about.get("heads") or {}
+    changes = [*_meanings(about, now, served)]
+    for name in heads.keys() & now.get("heads", {}).keys():
+        changes += (f"{change} in {name}" for change in _meanings(heads[name], now["heads"][name], served))
     for name, before in served.items():
         if name in model.signatures():
+            labelled = len(heads.get(name, about).get("labels") or ())
             changes += _differences(name, before, _interface(model, name), labelled)
         else:
             changes.append(f"loses the signature {name}")
@@ -77,7 +81,7 @@ def _shown(specs: _Specs) -> str:
     return " and ".join(f"{key} ({spec.dtype.name} {spec.shape})" for key, spec in sorted(specs.items()))
 
 
-def _interface(model: TextEncoder, name: str) -> _Interface:
+def _interface(model: TextEncoder | OwnModel, name: str) -> _Interface:
     """The model keeps this trace, and the export's checks run it."""
     outputs = model.traced(name).get_concrete_function().structured_outputs
     return _Interface(

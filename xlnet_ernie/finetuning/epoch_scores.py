@@ -7,7 +7,7 @@ import keras
 
 from xlnet_ernie.checkpoints.store import State
 from xlnet_ernie.finetuning.model import Review
-from xlnet_ernie.runtime.encoder import Row
+from xlnet_ernie.runtime.signature import Row
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class EpochScores(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: object = None) -> None:
         if self._rows:
-            self.review, name = self.model.review(self._rows, self._seen), self.model.main_metric
+            self.review, name = self.model.review(self._rows, self._seen), self.model.head.main_metric
             self.scores.append(self.review.metrics)
             log.info("Epoch %d: %s %.4f", epoch + 1, name, self.review.metrics[name])
 

@@ -1,9 +1,8 @@
-"""What the commands need of a fine-tuning task. A task is a subclass, in a file named after it."""
+"""`TaskModel`: a text encoder with fine-tuned heads, which can be trained, scored, saved and exported."""
 
-import hashlib
 import logging
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -12,34 +11,28 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord, TaskRecord
 from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
-from xlnet_ernie.data.examples import Columns
-from xlnet_ernie.data.repeats import normalised
+from xlnet_ernie.data.columns import Columns
+from xlnet_ernie.errors import UserError, suggest
+from xlnet_ernie.finetuning.catalog import BUILT_IN, TaskSpec, head_type, members, stored_head_type
 from xlnet_ernie.finetuning.divergence import StopIfDiverged
+from xlnet_ernie.finetuning.head import Head, Mistake, Outputs, SentenceHead
+from xlnet_ernie.layers.basic import Tensor, serializable
+from xlnet_ernie.layers.training_state import with_training_state
 from xlnet_ernie.models.backbone import Backbone
-from xlnet_ernie.models.weights import Weights, build_backbone, get_weights, set_weights
-from xlnet_ernie.models.xlnet import XLNet
+from xlnet_ernie.models.weights import build_backbone, get_weights
 from xlnet_ernie.progress import Progress
+from xlnet_ernie.runtime.encoder import EncoderView, TextEncoder
+from xlnet_ernie.runtime.signature import Row, Signature, with_values
+from xlnet_ernie.text.tokenizer import Tokenizer
 from xlnet_ernie.training.batches import unshuffled
-from xlnet_ernie.runtime.encoder import Row, TextEncoder
-from xlnet_ernie.text.coverage import MAX_UNKNOWN, check_unknown_share
 from xlnet_ernie.training.fitting import FittedModel
 from xlnet_ernie.training.resuming import Checkpoints
 
 log = logging.getLogger(__name__)
 
 ROWS_PER_CALL = 256
-TEXTS_SAMPLED, CHARACTERS_SAMPLED = 2_000, 1_000  # to count unknown tokens in
-Outputs = Mapping[str, np.ndarray]  # of the default signature, with a row for each row asked about
-
-
-class Mistake(NamedTuple):
-    text: str
-    expected: str
-    predicted: str
-    badness: float  # comparable within one review: higher is worse
-    rows: tuple[int, ...] = ()  # their numbers in the file, which `review` fills in
 
 
 class Review(NamedTuple):
@@ -50,29 +43,207 @@ class Review(NamedTuple):
     mistakes: list[Mistake]  # the worst first
 
 
+@serializable
 class TaskModel(TextEncoder, FittedModel):
-    """A backbone with a head, and all that belongs to its task: reading, training data, metrics, outputs."""
+    """An encoder with any number of named heads. Keras's methods, and `serving_default`, use the first.
 
-    main_metric: ClassVar[str]  # the key of `score` that is shown first: higher is better
-    head: keras.Layer
-    max_unknown = MAX_UNKNOWN  # the share of a labelled dataset's tokens that may be unknown
+    A subclass that sets `head_type` is made with one such head, which takes its further arguments.
+    """
 
-    def __init__(self, backbone: Backbone, *args: Any, **kwargs: Any) -> None:
-        super().__init__(backbone, *args, **kwargs)
-        if isinstance(backbone, XLNet):
-            backbone.query_embeddings.trainable = False  # only permutation LM has a query stream
+    head_type: ClassVar[type[Head] | None] = None
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        tokenizer: Tokenizer,
+        *,
+        max_length: int | None = None,
+        max_windows: int | None = None,
+        name: str | None = None,
+        head_name: str | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(backbone, tokenizer, max_length, max_windows, name=name)
+        if self.head_type is not None:
+            self.add_head(head_name or self.head_type.task, self.head_type, **settings)
+
+    # Making and storing
 
     @classmethod
     def from_pretrained(
-        cls, model: Pretrained, *, max_length: int | None = None, max_windows: int | None = None
+        cls,
+        model: Pretrained,
+        *,
+        tasks: Sequence[TaskSpec] = (),
+        max_length: int | None = None,
+        max_windows: int | None = None,
     ) -> Self:
-        """From a model folder or a hub name. One of the same task keeps its head, and settings not given."""
-        return cls._restored(load_checkpoint(model), max_length, max_windows)
+        """From a model folder or a hub name, with its fine-tuned heads. `tasks` are the classes of your own.
+
+        A subclass keeps the head of its own task, and its settings that are not given.
+        """
+        checkpoint, window = load_checkpoint(model), {"max_length": max_length, "max_windows": max_windows}
+        if cls.head_type is not None:
+            return cls.with_head(checkpoint, cls.head_type, **window)
+        kinds = [stored_head_type(record.task, tasks) for record in checkpoint.fine_tuned]
+        first = _settings(checkpoint.fine_tuned[0] if kinds else None, window)
+        made = cls(_backbone(checkpoint), checkpoint.tokenizer, **{key: first.get(key) for key in window})
+        for kind, record in zip(kinds, checkpoint.fine_tuned, strict=True):
+            made.add_head(record.name, kind, **_settings(record, window))
+            made.task_heads()[record.name].inherit(record, checkpoint.heads[record.name])
+        return made
+
+    @classmethod
+    def with_head(cls, model: Pretrained, task: type[Head], **given: Any) -> Self:
+        """A model with one head. An earlier one of that task supplies weights, and settings that are None."""
+        checkpoint = load_checkpoint(model)
+        earlier = checkpoint.head_of(task.task)
+        settings, name = _settings(earlier, given), earlier.name if earlier else task.task
+        if cls.head_type is None:
+            window = {key: settings.pop(key, None) for key in ("max_length", "max_windows")}
+            made = cls(_backbone(checkpoint), checkpoint.tokenizer, **window)
+            made.add_head(name, task, **settings)
+        else:
+            made = cls(_backbone(checkpoint), checkpoint.tokenizer, head_name=name, **settings)
+        if earlier and not made.head.inherit(earlier, checkpoint.heads[name]):
+            why = "none of its labels is asked for"
+            log.info("The model's %s head is replaced by a new one, since %s.", name, why)
+        for other in checkpoint.fine_tuned:
+            if other is not earlier:
+                fate = "left out" if earlier else "replaced by a new one"
+                log.info("The model's %s head is %s, since the task is now %s.", other.name, fate, task.task)
+        return made
+
+    def add_head(self, name: str, head: "keras.Layer | TaskSpec", **settings: Any) -> None:
+        """Add a head before `compile`. `head` is a built-in task's name, or a subclass of `Head`.
+
+        `settings` are its arguments, and `max_length` and `max_windows` if its window is not the model's.
+        A layer that is not a `Head`, such as a pre-training task's, is saved but not served.
+        """
+        if not isinstance(head, keras.Layer):
+            window = {key: settings.pop(key, getattr(self, key)) for key in ("max_length", "max_windows")}
+            with self.replicas.strategy.scope():
+                view = EncoderView(self.backbone, self.tokenizer, **window)
+                head = head_type(head)(view, name=name, **settings)
+        if self.heads and name in ("serving_default", "embed"):
+            raise UserError(f"every export has a signature named {name}: give the head another name")
+        before = self._parts_read() if self.heads else (True, True)
+        super().add_head(name, head)
+        # An optimizer should hold no state for weights that get no gradient.
+        parts = (self.backbone.pooler, getattr(self.backbone, "query_embeddings", None))
+        for part, was_read, is_read in zip(parts, before, self._parts_read(), strict=True):
+            if part is not None and was_read != is_read:
+                part.trainable = is_read and self.backbone.trainable
+
+    def task_heads(self) -> dict[str, Head]:
+        """The heads that are served, in order."""
+        return {name: head for name, head in self.heads.items() if isinstance(head, Head)}
+
+    @property
+    def head(self) -> Head:
+        """The first head. A `.keras` file keeps its weights under this name."""
+        if not (heads := self.task_heads()):
+            raise UserError("this model has no head yet: call `add_head`")
+        return next(iter(heads.values()))
+
+    @property
+    def task(self) -> str:
+        return self.head.task
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The first head's classes or entity types, in the order of its outputs."""
+        return self.head.labels
+
+    @property
+    def padding_label(self) -> int | None:
+        return self.head.padding_label
 
     def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write a model folder. Of several workers, only the chief does."""
         if self.is_chief:
             super().save_pretrained(folder, overwrite=overwrite)
+
+    def checkpoint(self) -> Checkpoint:
+        served = self.task_heads()
+        others = {name: get_weights(head) for name, head in self.heads.items() if name not in served}
+        return replace(
+            super().checkpoint(),
+            heads={name: head.stored_weights() for name, head in served.items()} | others,
+            tasks=tuple(TaskRecord(name=name, task_id=0) for name in others),  # as fine-tuning reads
+            fine_tuned=tuple(head.record() for head in served.values()),
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        heads = self.task_heads().values()
+        if len(heads) < len(self.heads):
+            raise UserError("a .keras file cannot hold a pre-training head: use `save_pretrained`")
+        return super().get_config() | {
+            "heads": [head.record().model_dump(mode="json") for head in heads],
+            "head_classes": [keras.saving.get_registered_name(type(head)) for head in heads],
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """Keras must know a head of your own: register it, or pass it in `custom_objects`."""
+        config = dict(config)
+        records = [HeadRecord.parse(values) for values in config.pop("heads", ())]  # the first release: none
+        known = list(filter(None, map(keras.saving.get_registered_object, config.pop("head_classes", ()))))
+        state = config.pop("training_state", None)
+        if cls.head_type is not None and records:
+            first = records.pop(0)
+            config |= _settings(first, {"head_name": first.name})
+        made = super().from_config(config)
+        for record in records:
+            made.add_head(record.name, stored_head_type(record.task, known), **_settings(record, {}))
+        return with_training_state(made, state)
+
+    # Training
+
+    @tf.autograph.experimental.do_not_convert  # rewriting the layers' source only makes tracing slow
+    def call(self, inputs: Mapping[str, Tensor], training: bool = False, head: str | None = None) -> Tensor:
+        """The outputs of the first head, or of the one named."""
+        return self._named(head)(inputs, training=training)
+
+    def dataset(
+        self,
+        texts: Iterable[str],
+        labels: Iterable[Any] | None = None,
+        *,
+        text_pairs: Iterable[str] | None = None,
+        batch_size: int = 32,
+        shuffle: bool | None = None,
+        seed: int = 0,
+    ) -> tf.data.Dataset:
+        """Batches for `fit`, `evaluate` and `predict`.
+
+        With labels, and unless `shuffle` is false, rows are shuffled and batched with others of like length.
+        `predict` still answers in the order of the rows.
+        """
+        return self._dataset(self._texts(texts, text_pairs), labels, batch_size, shuffle, seed)
+
+    def compile(self, optimizer: Any = "adamw", loss: Any = None, metrics: Any = None, **kwargs: Any) -> None:
+        """As Keras's, with the first head's loss and metrics as defaults."""
+        if loss is None:
+            loss = self.head.loss()
+            kwargs["loss_weights"] = kwargs.get("loss_weights") or self.head.loss_weights
+        metrics = (self.head.training_metrics() or None) if metrics is None else metrics
+        super().compile(optimizer=optimizer, loss=loss, metrics=metrics, **kwargs)
+        for head in self.task_heads().values():
+            head.static_shapes = self.static_shapes
+        windows = self.head.encoder.max_windows if isinstance(self.head, SentenceHead) else 1
+        if windows > 1 and (self.static_shapes or self.backbone.recompute):
+            raise UserError("XLA, TPUs and recomputation work on one window only: leave out max_windows")
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        return super().compute_loss(x, *self.head.loss_inputs(y, y_pred), sample_weight, training)
 
     def fit(
         self, x: Any = None, *args: Any, checkpoints: Checkpoints | None = None, **kwargs: Any
@@ -83,7 +254,7 @@ class TaskModel(TextEncoder, FittedModel):
         # The last loss says nothing about the weights of an earlier epoch.
         going_back = any(getattr(each, "restore_best_weights", False) for each in listed)
         if not isinstance(callbacks, keras.callbacks.CallbackList) and len(args) < 5:
-            guessing_loss = max(math.log(len(getattr(self, "labels", ())) or 1), 1)
+            guessing_loss = max(math.log(len(self.labels) or 1), 1)
             kwargs["callbacks"] = [*listed, StopIfDiverged(math.inf if going_back else guessing_loss)]
         return super().fit(x, *args, checkpoints=checkpoints, **kwargs)
 
@@ -91,133 +262,113 @@ class TaskModel(TextEncoder, FittedModel):
         """As Keras's. What `dataset` made is answered in the order of its rows, even if it shuffles them."""
         return super().predict(unshuffled(x) if isinstance(x, tf.data.Dataset) else x, *args, **kwargs)
 
-    def settings(self) -> dict[str, Any]:
-        """The fields of `HeadRecord` that this task sets, besides its name and its windows."""
-        return {}
+    # Serving and scoring
 
-    def checkpoint(self) -> Checkpoint:
-        settings = HeadRecord(
-            task=self.task, max_length=self.max_length, max_windows=self.max_windows, **self.settings()
-        )
-        return replace(
-            super().checkpoint(), heads={self.task: get_weights(self.head)}, fine_tuned=(settings,)
-        )
+    def signatures(self) -> dict[str, Signature]:
+        own = {name: head.signature() for name, head in self.task_heads().items()}
+        if own:
+            own["serving_default"] = own.pop(next(iter(own)))
+        return super().signatures() | own
 
     def description(self) -> dict[str, Any]:
-        return {**super().description(), "task": self.task}
+        first, *others = [(name, x.description()) for name, x in self.task_heads().items()] or [("", {})]
+        return super().description() | first[1] | ({"heads": dict(others)} if others else {})
 
-    @classmethod
-    def read_training(cls, path: Path, columns: Columns, limit: int | None) -> list[Row]:
-        raise NotImplementedError
+    def views(self) -> list[EncoderView]:
+        return [*super().views(), *(head.encoder for head in self.task_heads().values())]
 
-    @classmethod
-    def for_rows(cls, checkpoint: Checkpoint, rows: Sequence[Row], **windows: Any) -> Self:
-        """A model to be trained on `rows`. `windows` are `max_length` and `max_windows`."""
-        return cls.from_pretrained(checkpoint, **windows)
+    def read(
+        self, path: Path, columns: Columns, limit: int | None = None, labelled: bool = True
+    ) -> Sequence[Row]:
+        return self.head.read(path, columns, limit, labelled)
 
-    @classmethod
-    def group_of(cls, row: Row) -> Hashable | None:
-        """Rows with one key stay on one side of a validation split. None is a row on its own."""
-        return None
-
-    @classmethod
-    def labels_of(cls, row: Row) -> Iterable[Hashable]:
-        """What a validation split must leave at least one training row of."""
-        return ()
-
-    def training_data(self, rows: Sequence[Row], batch_size: int, seed: int) -> tf.data.Dataset:
-        raise NotImplementedError
-
-    def metrics_of(self, rows: Sequence[Row], outputs: Outputs) -> dict[str, float]:
-        raise NotImplementedError
-
-    def confusion_of(self, rows: Sequence[Row], outputs: Outputs) -> list[tuple[str, str]]:
-        return []
-
-    def mistakes_of(self, rows: Sequence[Row], outputs: Outputs) -> list[Mistake]:
-        raise NotImplementedError
-
-    def scored_together(self, rows: Sequence[Row]) -> list[list[int]]:
-        """The places of the rows that make up each answer: one each, unless the task compares rows."""
-        return [[place] for place in range(len(rows))]
-
-    def text_of(self, row: Row) -> tuple[str, ...]:
-        """What a row has in common with its repeats: its normalised texts, in any order."""
-        inputs = [row[name] for name in self.signatures()["serving_default"].inputs]
-        return tuple(sorted(map(normalised, tf.nest.flatten(inputs))))
-
-    def checksum_of(self, rows: Sequence[Row]) -> str:
-        """Tells whether a file still has the same texts in the same rows."""
-        names, digest = ("row", *self.signatures()["serving_default"].inputs), hashlib.sha256()
-        for row in rows:
-            digest.update(ascii([row.get(name) for name in names]).encode())
-        return digest.hexdigest()[:16]
+    def report_truncation(self, cut: int, rows: int) -> None:
+        self.head.report_truncation(cut, rows)
 
     def review(self, rows: Sequence[Row], seen: set[int] | None = None) -> Review:
-        """Metrics and errors, from the outputs that an export would serve.
+        """The first head's metrics and errors, from the outputs that an export would serve.
 
         `seen` are the places of rows that were also trained on. The metrics then count those, and are given
         again without them, as `unseen_NAME`.
         """
-        parts = list(answer_rows(self, rows, "Scoring"))
+        head, parts = self.head, list(answer_rows(self, rows, "Scoring"))
         outputs = {name: _joined([part[name] for part in parts]) for name in parts[0]}
 
         def only(places: list[int]) -> tuple[list[Row], Outputs]:
             return [rows[at] for at in places], {name: values[places] for name, values in outputs.items()}
 
-        answers = self.scored_together(rows)
-        metrics = self.metrics_of(rows, outputs)
+        answers = head.scored_together(rows)
+        metrics = head.metrics_of(rows, outputs)
         metrics |= {"rows": len(rows), "truncated": int(np.sum(outputs.get("truncated", 0)))}
         if seen is not None:
             metrics["seen_rows"] = len(seen)
         if seen and (unseen := [at for places in answers if seen.isdisjoint(places) for at in places]):
-            without = self.metrics_of(*only(unseen)) | {"rows": len(unseen)}
+            without = head.metrics_of(*only(unseen)) | {"rows": len(unseen)}
             metrics |= {f"unseen_{name}": value for name, value in without.items()}
         mistakes = [
             mistake._replace(rows=tuple(rows[at].get("row", at + 1) for at in places))
             for places in answers
-            for mistake in self.mistakes_of(*only(places))
+            for mistake in head.mistakes_of(*only(places))
         ]
-        return Review(metrics, self.confusion_of(rows, outputs), sorted(mistakes, key=lambda x: -x.badness))
+        return Review(metrics, head.confusion_of(rows, outputs), sorted(mistakes, key=lambda x: -x.badness))
 
     def score(self, rows: Sequence[Row]) -> dict[str, float]:
-        """The task's metrics, with the number of `rows` and of those `truncated`."""
+        """The first head's metrics, with the number of `rows` and of those `truncated`."""
         return self.review(rows).metrics
 
-    def _check_vocabulary(self, inputs: Sequence[tf.Tensor]) -> None:
-        """Refuse to learn from string tensors that the tokenizer mostly cannot spell."""
-        texts = tf.concat([tf.reshape(x[:: len(x) // TEXTS_SAMPLED + 1], [-1]) for x in inputs], 0)
-        ids = self.tokenizer.tokenize(
-            tf.strings.substr(texts, 0, CHARACTERS_SAMPLED, unit="UTF8_CHAR")
-        ).values
-        check_unknown_share(int(np.sum(ids == self.tokenizer.special.unk)), len(ids), self.max_unknown)
+    def _named(self, name: str | None) -> Head:
+        heads = self.task_heads()
+        if name is not None and name not in heads:
+            raise UserError(f"the model has no head named {name!r}. {suggest(name, heads)}")
+        return self.head if name is None else heads[name]
 
-    @classmethod
-    def _earlier(cls, checkpoint: Checkpoint) -> HeadRecord | None:
-        """The checkpoint's settings, if it was fine-tuned for this task."""
-        earlier = next(iter(checkpoint.fine_tuned), None)
-        return earlier if earlier is not None and earlier.task == cls.task else None
+    def _parts_read(self) -> tuple[bool, bool]:
+        """Whether any head reads the pooler, and the query stream. A pre-training head may read both."""
+        served = self.task_heads().values()
+        pretraining = len(served) < len(self.heads)
+        return pretraining or any(head.reads_pooler for head in served), pretraining
 
-    @classmethod
-    def _restored(
-        cls, checkpoint: Checkpoint, max_length: int | None, max_windows: int | None, **settings: Any
-    ) -> Self:
-        if earlier := cls._earlier(checkpoint):
-            max_length = earlier.max_length if max_length is None else max_length
-            max_windows = earlier.max_windows if max_windows is None else max_windows
-        config = checkpoint.config.replace(segment_types=max(checkpoint.config.segment_types, 2))
-        backbone = build_backbone(config, checkpoint.backbone)
-        made = cls(backbone, checkpoint.tokenizer, max_length=max_length, max_windows=max_windows, **settings)
-        if earlier and (head := made._kept_head(earlier, checkpoint.heads[cls.task])) is not None:
-            set_weights(made.head, head)
-        elif replaced := next(iter(checkpoint.fine_tuned), None):
-            why = "none of its labels is asked for" if earlier else f"the task is now {cls.task}"
-            log.info("The model's %s head is replaced by a new one, since %s.", replaced.task, why)
-        return made
+    def _texts(self, texts: Iterable[str], text_pairs: Iterable[str] | None) -> dict[str, Iterable[str]]:
+        if self.head.pair and text_pairs is None:
+            raise UserError("this model reads pairs: give `text_pairs` too")
+        if text_pairs is not None and not self.head.pair:
+            raise UserError("this model reads single texts: make it with `pair=True` for pairs")
+        return {"text": texts} if text_pairs is None else {"text": texts, "text_pair": text_pairs}
 
-    def _kept_head(self, earlier: HeadRecord, weights: Weights) -> Weights | None:
-        """An earlier head of this task as this model's, or None if it doesn't fit."""
-        return weights
+    def _dataset(
+        self,
+        inputs: Mapping[str, Iterable[Any]],
+        labels: Iterable[Any] | None,
+        batch_size: int,
+        shuffle: bool | None,
+        seed: int,
+    ) -> tf.data.Dataset:
+        rows = self.head.signature().rows(inputs)
+        if labels is not None:
+            rows = with_values(rows, "label", labels, "labels")
+        return self.head.batches(rows, batch_size, labels is not None if shuffle is None else shuffle, seed)
+
+
+def model_for(task: type[Head], start: Checkpoint, rows: Sequence[Row], **window: int | None) -> TaskModel:
+    """A model to be trained on `rows`. `window` is `max_length` and `max_windows`."""
+    settings = task.settings_for(rows, start.head_of(task.task))
+    return _model_type(task.task).with_head(start, task, **settings, **window)
+
+
+def load_model(
+    model: str | Path,
+    max_length: int | None = None,
+    max_windows: int | None = None,
+    tasks: Sequence[TaskSpec] = (),
+) -> TextEncoder:
+    """A fine-tuned model with all its heads, and any other as a bare encoder."""
+    checkpoint = load_checkpoint(model)
+    heads, window = checkpoint.fine_tuned, {"max_length": max_length, "max_windows": max_windows}
+    if not heads:
+        return TextEncoder.from_pretrained(checkpoint, **window)
+    if len(heads) == 1 and (model_type := _model_type(heads[0].task)).head_type is not None:
+        return model_type.from_pretrained(checkpoint, max_length=max_length, max_windows=max_windows)
+    return TaskModel.from_pretrained(checkpoint, tasks=tasks, **window)
 
 
 def answer_rows(model: TextEncoder, rows: Sequence[Row], title: str) -> Iterator[dict[str, np.ndarray]]:
@@ -228,6 +379,24 @@ def answer_rows(model: TextEncoder, rows: Sequence[Row], title: str) -> Iterator
             some = rows[start : start + ROWS_PER_CALL]
             yield model.answer("serving_default", **{name: [row[name] for row in some] for name in names})
             progress.advance(len(some))
+
+
+def _model_type(task: str) -> type[TaskModel]:
+    """The class for one head of this task, if it has one."""
+    found = members(task) if task in BUILT_IN else []
+    return next((each for each in found if issubclass(each, TaskModel) and each.head_type), TaskModel)
+
+
+def _backbone(checkpoint: Checkpoint) -> Backbone:
+    """With room for the two segments of a pair."""
+    config = checkpoint.config.replace(segment_types=max(checkpoint.config.segment_types, 2))
+    return build_backbone(config, checkpoint.backbone)
+
+
+def _settings(earlier: HeadRecord | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `add_head`: those `given`, and an earlier head's for any that are None."""
+    stored = earlier.model_dump(exclude={"name", "task", "options"}) | earlier.options if earlier else {}
+    return stored | {name: value for name, value in given.items() if value is not None}
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -20,16 +20,16 @@ from xlnet_ernie.checkpoints.record import FineTuningRecord, ScoredFile
 from xlnet_ernie.checkpoints.source import check_place
 from xlnet_ernie.checkpoints.store import Store
 from xlnet_ernie.config import Precision
-from xlnet_ernie.data.examples import Columns
+from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.data.repeats import normalised
 from xlnet_ernie.files import locked, remove_partials
-from xlnet_ernie.finetuning.catalog import task_model
+from xlnet_ernie.finetuning.catalog import TaskSpec, head_type
 from xlnet_ernie.finetuning.epoch_scores import EpochScores
-from xlnet_ernie.finetuning.model import TaskModel
-from xlnet_ernie.finetuning.validation import set_aside
+from xlnet_ernie.finetuning.model import TaskModel, model_for
+from xlnet_ernie.finetuning.output_folder import UNFINISHED, check_finetuning_folder
+from xlnet_ernie.finetuning.rows import Rows, set_aside
 from xlnet_ernie.layers.basic import precision
-from xlnet_ernie.pretraining.run_folder import UNFINISHED, check_finetuning_folder
-from xlnet_ernie.runtime.encoder import Row
+from xlnet_ernie.runtime.signature import Row
 from xlnet_ernie.text.coverage import MAX_UNKNOWN
 from xlnet_ernie.training.callbacks import ShowProgress, StepLosses
 from xlnet_ernie.training.cluster import is_chief
@@ -45,7 +45,7 @@ MISTAKES_KEPT = 20
 
 @dataclass(frozen=True)
 class FineTuningRun:
-    task: str
+    task: TaskSpec
     start_from: str
     train: Path
     out: Path
@@ -73,8 +73,8 @@ class FineTuningRun:
 
 
 class _Sides(NamedTuple):
-    training: list[Row]
-    validation: list[Row]
+    training: Rows
+    validation: Sequence[Row]
     seen: set[int] | None  # the places in `validation` of rows that are trained on too; None if none can be
     source: ScoredFile
 
@@ -84,20 +84,20 @@ def finetune(run: FineTuningRun) -> dict[str, float]:
     check_finetuning_folder(run.out, run.overwrite)
     with locked(run.out) if is_chief() else nullcontext():
         check_finetuning_folder(run.out, run.overwrite)  # another run may have ended just now
-        model_type = task_model(run.task)
+        task = head_type(run.task)
         strategy = choose_strategy(run.tpu)
-        rows = model_type.read_training(run.train, run.columns, run.limit)
+        rows = task.read_training(run.train, run.columns, run.limit)
         keras.utils.set_random_seed(run.seed)
         start, version_1 = load_checkpoint(run.start_from), _begun_by_version_1(run)
         windows = {"max_length": run.max_length, "max_windows": run.max_windows}
-        if version_1 and (tuning := next(iter(start.fine_tuned), None)) and tuning.task == run.task:
+        if version_1 and (tuning := start.head_of(task.task)):
             windows = {name: given or getattr(tuning, name) for name, given in windows.items()}
         if run.new_head or version_1:
             start = replace(start, fine_tuned=())
         with strategy.scope(), precision(run.precision):
-            model = model_type.for_rows(start, rows, **windows)
+            model = model_for(task, start, rows, **windows)
         del start
-        model.max_unknown = run.max_unknown
+        model.head.max_unknown = run.max_unknown
         metrics = _train(model, _sides(model, rows, run, version_1), run, version_1)
         model.replicas.wait_for_all()
     return metrics
@@ -112,7 +112,7 @@ def _begun_by_version_1(run: FineTuningRun) -> bool:
 def _train(model: TaskModel, sides: _Sides, run: FineTuningRun, version_1: bool) -> dict[str, float]:
     replicas, rows, validation = model.replicas, sides.training, sides.validation
     replicas.check(run.precision, run.xla)
-    batches = model.training_data(rows, run.batch_size, run.seed)
+    batches = model.head.batches(rows, run.batch_size, seed=run.seed)
     steps = len(batches) * run.epochs
     rate = default_rate(model.backbone.config.width) if run.learning_rate is None else run.learning_rate
     with replicas.strategy.scope():
@@ -126,7 +126,7 @@ def _train(model: TaskModel, sides: _Sides, run: FineTuningRun, version_1: bool)
         "from": os.path.normpath(run.start_from),
         "training rows": _fingerprint(rows),
         "validation rows": _fingerprint(validation),
-        "task": run.task,
+        "task": model.task,
         "limit": run.limit,
         **({} if version_1 else {"new_head": run.new_head}),
         "learning_rate": rate,
@@ -178,7 +178,7 @@ def default_rate(width: int) -> float:
     return 3e-5 * (768 / width) ** 1.5
 
 
-def _sides(model: TaskModel, rows: list[Row], run: FineTuningRun, version_1: bool = False) -> _Sides:
+def _sides(model: TaskModel, rows: Rows, run: FineTuningRun, version_1: bool = False) -> _Sides:
     """The rows to train on, and the rows to score. Those choose nothing."""
     if run.held_out is not None:
         validation = model.read(run.held_out, run.columns)
@@ -186,13 +186,18 @@ def _sides(model: TaskModel, rows: list[Row], run: FineTuningRun, version_1: boo
         return _Sides(rows, validation, _seen(model, rows, validation), source)
 
     def group_of(row: Row) -> Hashable:
-        group = model.group_of(row)
-        return model.text_of(row) if group is None else normalised(group) if isinstance(group, str) else group
+        group = model.head.group_of(row)
+        return (
+            model.head.text_of(row)
+            if group is None
+            else normalised(group)
+            if isinstance(group, str)
+            else group
+        )
 
     source = _source(model, run.train, rows, run.columns, run.limit)
-    training, validation = set_aside(
-        rows, model.group_of if version_1 else group_of, model.labels_of, run.seed
-    )
+    aside = set_aside(rows, model.head.group_of if version_1 else group_of, model.head.labels_of, run.seed)
+    training, validation = rows.only(~aside), list(rows.only(aside))
     if version_1:  # it set rows aside without regard to repeats, so they are counted
         return _Sides(training, validation, _seen(model, training, validation) or None, source)
     if validation:
@@ -205,8 +210,8 @@ def _sides(model: TaskModel, rows: list[Row], run: FineTuningRun, version_1: boo
 
 
 def _seen(model: TaskModel, training: Sequence[Row], validation: Sequence[Row]) -> set[int]:
-    texts = [model.text_of(row) for row in validation]
-    shared = set(texts).intersection(map(model.text_of, training))
+    texts = [model.head.text_of(row) for row in validation]
+    shared = set(texts).intersection(map(model.head.text_of, training))
     seen = {place for place, text in enumerate(texts) if text in shared}
     if seen:
         rest = "The unseen_ scores leave them out" if len(seen) < len(texts) else "No score is of unseen text"
@@ -221,7 +226,7 @@ def _source(
 ) -> ScoredFile:
     given = {name: value for name, value in asdict(columns).items() if value != getattr(Columns(), name)}
     name = _writable(path.resolve().name)
-    return ScoredFile(name=name, checksum=model.checksum_of(rows), columns=given, limit=limit)
+    return ScoredFile(name=name, checksum=model.head.checksum_of(rows), columns=given, limit=limit)
 
 
 def _record(
@@ -235,12 +240,12 @@ def _record(
     size = math.ceil(len(losses) / CURVE_POINTS)
     parts = {start: losses[start : start + size] for start in range(0, len(losses), size)}
     return FineTuningRecord(
-        task=run.task,
+        task=model.task,
         settings={name: _writable(value) for name, value in settings.items()},
         epochs=run.epochs,
         kept_epoch=run.epochs,
         losses=tuple((start + len(part), round(fmean(part), 5)) for start, part in parts.items()),
-        main_metric=model.main_metric,
+        main_metric=model.head.main_metric,
         scores=tuple({k: x if math.isfinite(x) else None for k, x in row.items()} for row in scores.scores),
         confusion=tuple(
             (_writable(true), _writable(predicted), count)

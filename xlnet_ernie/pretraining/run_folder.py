@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import Field
 
-from xlnet_ernie.checkpoints.source import MARKER, check_model_folder
+from xlnet_ernie.checkpoints.source import MARKER
 from xlnet_ernie.checkpoints.store import Store, differences, other_run
 from xlnet_ernie.config import Settings, check_version
 from xlnet_ernie.corpus.prepared import MANIFEST, is_prepared
@@ -32,7 +32,6 @@ from xlnet_ernie.training.cluster import is_chief
 FORMAT_VERSION = 2
 RUN_FILE = "run.json"
 CORPUS = "corpus"  # holds what raw files became, until the model is written
-UNFINISHED = "unfinished"  # holds the checkpoints of a fine-tuning run until its model is written
 _WITH_HOST = re.compile(r"(events\.out\.tfevents\.\d+)\..+(\.\d+\.\d+\.v2)")  # as TensorFlow names a log
 INPUTS_FILE = "inputs.json"
 MOST_FILES = 100_000
@@ -57,13 +56,6 @@ def read_record(folder: Path) -> RunRecord:
     if not path.is_file():
         raise FileError(folder, f"is not the folder of a pre-training run: it has no {RUN_FILE}")
     return RunRecord.parse(check_version(read_json(path), FORMAT_VERSION, path), str(path))
-
-
-def check_finetuning_folder(folder: Path, overwrite: bool) -> None:
-    if (folder / RUN_FILE).exists():
-        raise FileError(folder, "holds a pre-training run. Choose another folder.")
-    if is_chief() and not Store(folder / UNFINISHED).steps:
-        check_model_folder(folder, overwrite, ignore=UNFINISHED)
 
 
 class RunFolder:

@@ -18,7 +18,9 @@ MOST_LABELS = 20
 CHARACTERS_QUOTED = 600
 
 
-def finetuning_page(folder: Path, may_quote: bool = False, data: Path | None = None) -> str:
+def finetuning_page(
+    folder: Path, may_quote: bool = False, data: Path | None = None, tasks: Sequence[str] = ()
+) -> str:
     """Errors are row numbers, unless the page `may_quote` and has their text: from `data`, or the record."""
     run = read_record(folder)
     return render(
@@ -29,7 +31,7 @@ def finetuning_page(folder: Path, may_quote: bool = False, data: Path | None = N
         loss_curve=_loss_curve(run),
         score_curve=_score_curve(run) if len(run.scores) > 1 else None,
         confusion=Confusion(run.confusion) if run.confusion else None,
-        quotes=() if not may_quote else _quote_errors(folder, run, data) if data else run.worst,
+        quotes=() if not may_quote else _quote_errors(folder, run, data, tasks) if data else run.worst,
     )
 
 
@@ -78,19 +80,20 @@ def _natural(label: str) -> str:
     return label.zfill(20) if label.isdecimal() else label
 
 
-def _quote_errors(folder: Path, run: FineTuningRecord, data: Path) -> list[Quote]:
+def _quote_errors(folder: Path, run: FineTuningRecord, data: Path, tasks: Sequence[str]) -> list[Quote]:
     """The folder has only their rows' numbers, so read them from `data` and ask the model again."""
     if run.scored is None:
         raise FileError(folder, "has no row numbers of errors, so --data does not apply")
 
-    from xlnet_ernie.finetuning.catalog import task_model
+    from xlnet_ernie.finetuning.model import TaskModel
 
-    model = task_model(run.task).from_pretrained(folder)
+    model = TaskModel.from_pretrained(folder, tasks=tasks)
     rows = model.read(data, Columns(**run.scored.columns), run.scored.limit)
-    if model.checksum_of(rows) != run.scored.checksum:
+    if model.head.checksum_of(rows) != run.scored.checksum:
         raise FileError(data, f"does not hold the rows that were scored, which came from {run.scored.name}")
     wanted = {number for numbers in run.worst_rows for number in numbers}
-    mistakes = model.review([row for row in rows if row["row"] in wanted]).mistakes if wanted else []
+    numbered = ({"row": number, **row} for number, row in enumerate(rows, 1))  # a reader may not number them
+    mistakes = model.review([row for row in numbered if row["row"] in wanted]).mistakes if wanted else []
     return [
         Quote(
             row=each.rows[0],

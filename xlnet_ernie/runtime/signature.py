@@ -1,6 +1,6 @@
-"""Signatures: what an export serves, and how Python's lists and strings get in and out."""
+"""Signatures: what an export serves, and how Python's rows and strings get in and out."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,9 @@ import tensorflow as tf
 
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.text.tokenizer import to_utf8
+
+Row = Mapping[str, Any]  # a signature's inputs by name; from a labelled file, the answer too
+CHARACTERS_PER_CHUNK = 1 << 17  # Tokenizing takes about a hundred bytes a character while it runs.
 
 
 class Signature(NamedTuple):
@@ -24,9 +27,20 @@ class Signature(NamedTuple):
     def trace(self) -> Any:
         return tf.function(self.function, input_signature=self.specs, autograph=False)
 
-    def tensors(self, inputs: Mapping[str, Iterable[Any]]) -> list[tf.Tensor]:
-        """The function's arguments, from a list for each input."""
-        return _same_rows([(_table if name in self.lists else _column)(inputs[name]) for name in self.inputs])
+    def rows(self, inputs: Mapping[str, Iterable[Any]]) -> list[Row]:
+        """From a list for each input, once they are known to hold strings and be of one length."""
+        columns = [(_tables if name in self.lists else _texts)(inputs[name]) for name in self.inputs]
+        if len(set(map(len, columns))) > 1:
+            lengths = " and ".join(str(len(column)) for column in columns)
+            raise UserError(f"the lists must be of one length, not {lengths}")
+        return [dict(zip(self.inputs, values, strict=True)) for values in zip(*columns, strict=True)]
+
+    def texts_of(self, row: Row) -> list[str]:
+        return [text for name in self.inputs for text in (row[name] if name in self.lists else [row[name]])]
+
+    def tensors_of(self, rows: Sequence[Row]) -> list[tf.Tensor]:
+        """The function's arguments."""
+        return [(_table if x in self.lists else _column)([row[x] for row in rows]) for x in self.inputs]
 
     def sample(self, texts: Sequence[bytes]) -> dict[str, list[Any]]:
         """A request with a row for each of `texts`."""
@@ -34,9 +48,22 @@ class Signature(NamedTuple):
         return {name: list(rows if name in self.lists else texts) for name in self.inputs}
 
 
-def as_tensors(columns: Sequence[Iterable[str]]) -> list[tf.Tensor]:
-    """Lists of texts, all of one length, as string tensors."""
-    return _same_rows([_column(column) for column in columns])
+def with_values(rows: Sequence[Row], name: str, values: Iterable[Any], what: str) -> list[Row]:
+    """The rows, each with one of `values` under `name`. `what` they are is for the error message."""
+    if len(values := list(values)) != len(rows):
+        raise UserError(f"there are {len(rows):,} texts and {len(values):,} {what}")
+    return [{**row, name: value} for row, value in zip(rows, values, strict=True)]
+
+
+def in_chunks(encode: Callable[[list[Row]], Any], rows: Iterable[Row], signature: Signature) -> Any:
+    """`encode` of all rows, run on a few at a time. It gives a nest of tensors, which may be ragged."""
+    parts = [encode(chunk) for chunk in _chunks(rows, signature)]
+    if not parts:
+        raise UserError("a dataset needs texts, and there are none")
+    structure = parts[0]
+    columns = [list(column) for column in zip(*map(tf.nest.flatten, parts), strict=True)]
+    del parts  # so that each column is freed as soon as it is joined
+    return tf.nest.pack_sequence_as(structure, [tf.concat(columns.pop(0), 0) for _ in range(len(columns))])
 
 
 def plain(tensor: tf.Tensor) -> np.ndarray:
@@ -54,31 +81,39 @@ def rows_agree(inputs: Sequence[tf.Tensor], names: str) -> list[tf.Tensor]:
         return [tf.identity(tensor) for tensor in inputs]
 
 
-def _encoded(texts: Iterable[str], what: str) -> list[bytes]:
+def _chunks(rows: Iterable[Row], signature: Signature) -> Iterator[list[Row]]:
+    chunk, size = [], 0
+    for row in rows:
+        chunk.append(row)
+        size += 1 + sum(map(len, signature.texts_of(row)))
+        if size >= CHARACTERS_PER_CHUNK:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _texts(texts: Iterable[str], what: str = "text") -> list[str]:
     if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
         raise UserError(
             f"pass a list of {what}s, not {'one string' if isinstance(texts, str) else type(texts).__name__}"
         )
-    encoded = []
-    for number, text in enumerate(texts):
+    listed = list(texts)
+    for number, text in enumerate(listed):
         if not isinstance(text, str):
             raise UserError(f"{what} {number} is {text!r}, not a string")
-        encoded.append(to_utf8(text))
-    return encoded
+    return listed
 
 
-def _column(texts: Iterable[str]) -> tf.Tensor:
-    return tf.constant(_encoded(texts, "text"), tf.string)
+def _tables(lists: Iterable[Iterable[str]]) -> list[list[str]]:
+    return [_texts(row, f"row {number}'s option") for number, row in enumerate(lists)]
 
 
-def _table(lists: Iterable[Iterable[str]]) -> tf.Tensor:
-    rows = [_encoded(row, f"row {number}'s option") for number, row in enumerate(lists)]
+def _column(texts: Sequence[str]) -> tf.Tensor:
+    return tf.constant(list(map(to_utf8, texts)), tf.string)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> tf.Tensor:
     width = max(map(len, rows), default=0)
-    cells = [cell for row in rows for cell in (*row, *[b""] * (width - len(row)))]
-    return tf.constant(cells, tf.string, (len(rows), width))
-
-
-def _same_rows(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-    if len({len(tensor) for tensor in tensors}) > 1:
-        raise UserError(f"the lists must be of one length, not {' and '.join(str(len(t)) for t in tensors)}")
-    return tensors
+    cells = [cell for row in rows for cell in (*row, *[""] * (width - len(row)))]
+    return tf.reshape(_column(cells), (len(rows), width))

@@ -5,20 +5,24 @@ from scipy.special import log_softmax, softmax
 
 from tests.corpus.samples import sentencepiece, wordpiece
 from tests.models.toy import randomize
-from tests.samples import ENCODER
-from xlnet_ernie.config import EncoderConfig
+from tests.samples import checkpoint
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.finetuning.tasks.qa.head import AnswerHead
-from xlnet_ernie.finetuning.tasks.qa.rehearsal import unanswerable
 from xlnet_ernie.finetuning.tasks.qa.scoring import agreement
-from xlnet_ernie.finetuning.tasks.qa.search import Spans, best_answers, best_spans
-from xlnet_ernie.finetuning.tasks.qa.targets import locate, read_contexts, window_targets
+from xlnet_ernie.finetuning.tasks.qa.spans import (
+    Spans,
+    best_answers,
+    best_spans,
+    locate,
+    read_contexts,
+    window_targets,
+)
+from xlnet_ernie.finetuning.tasks.qa.task import QuestionAnswerer, unanswerable
 from xlnet_ernie.models.weights import get_weights
 
 
 @pytest.fixture(scope="module")
 def head():
-    return randomize(AnswerHead(EncoderConfig.of_size("xlnet", "tiny", 50, **ENCODER)))
+    return randomize(QuestionAnswerer.from_pretrained(checkpoint("xlnet")).head)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +49,7 @@ def plain_ends(w, states, passage, start):
 def test_the_head_and_its_beam_search_equal_plain_loops(head, windows, share_of_word_edges):
     states, passage = windows
     opens, closes = np.random.default_rng(1).random((2, *passage.shape)) < share_of_word_edges
-    start_logits, none_logits = head(states, passage, np.zeros((4, 1), np.int32))
+    start_logits, none_logits = head.start_logits(states, passage, np.zeros((4, 1), np.int32))
     spans = best_spans(
         start_logits, lambda at: head.length_logits(states, passage, at), passage, opens, closes
     )
@@ -88,7 +92,7 @@ def test_the_best_window_answers_unless_every_window_abstains():
 
 
 @pytest.mark.parametrize(("backbone", "make"), [("xlnet", sentencepiece), ("ernie", wordpiece)])
-def test_windows_with_the_whole_answer_teach_it_and_others_point_at_cls(backbone, make, caplog):
+def test_windows_with_the_whole_answer_teach_it_and_others_point_at_cls(backbone, make):
     context, tokenizer = "足添蛇 画是这气天的海上欢喜他理处言语然自习学大京北在们我", make()
     answers = ["画是", "他", "们我", None, "气天的海上欢喜他理处言语然自习"]
     reading = read_contexts(tf.constant(["的"] * 5), tf.constant([context] * 5), tokenizer, backbone, 14)
@@ -106,7 +110,7 @@ def test_windows_with_the_whole_answer_teach_it_and_others_point_at_cls(backbone
             taught[row].append(spelled)
     assert list(map(set, taught[:4])) == [{"画是"}, {"他"}, {"们我"}, set()]
     assert len(taught[4]) == 1 and len(taught[4][0]) >= 5 and answers[4].startswith(taught[4][0])
-    assert "1 answers cannot be learnt whole" in caplog.text
+    assert np.sum(targets["shortened"]) == 1
 
 
 def test_a_question_is_never_made_unanswerable_by_a_context_that_answers_it():

@@ -29,7 +29,7 @@ def questions(count, seed):
 @pytest.fixture(scope="module")
 def trained():
     model = xe.MultipleChoice.from_pretrained(untrained("ernie"), max_length=48)
-    return train(model, model.training_data(questions(64, 0), 8, seed=0))
+    return train(model, model.head.batches(questions(64, 0), 8, seed=0))
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +61,8 @@ def test_padding_has_no_probability_and_is_not_read(trained, monkeypatch):
     assert padded[1] == padded[3] == 0
     np.testing.assert_allclose(padded[[0, 2]], plain[:2], atol=1e-6)
 
-    read, call = [], trained.head.call
-    monkeypatch.setattr(trained.head, "call", lambda x, **more: read.append(len(x)) or call(x, **more))
+    read, call = [], trained.head.out.call
+    monkeypatch.setattr(trained.head.out, "call", lambda x, **more: read.append(len(x)) or call(x, **more))
     trained(next(iter(trained.dataset(["a", "a"], choices))))
     assert read == [4]
 

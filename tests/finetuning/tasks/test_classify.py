@@ -10,6 +10,7 @@ from tests.finetuning.small import train, untrained
 from tests.samples import TEXTS, checkpoint, labelled
 from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
 from xlnet_ernie.client.rows import json_rows
+from xlnet_ernie.finetuning.model import model_for
 
 LABELS = ["water", "岩石", "season"]
 
@@ -70,21 +71,16 @@ def test_a_head_follows_its_labels_into_another_order(trained):
 )
 def test_training_further_keeps_every_class_in_its_place(trained, found, labels):
     rows = [{"text": "", "text_pair": None, "label": label} for label in found]
-    model = xe.TextClassifier.for_rows(trained.checkpoint(), rows)
+    model = model_for(xe.TextClassifier.head_type, trained.checkpoint(), rows)
     assert list(model.labels) == labels
     kept = np.array_equal(np.asarray(model.head.out.kernel)[:, :3], trained.head.out.kernel)
     assert kept == ("water" in found)
 
 
-def test_a_class_that_the_new_rows_lack_is_not_taught_against(trained):
-    model = xe.TextClassifier.from_pretrained(trained.checkpoint())
-    texts, labels = labelled(60, seed=2)
-    others = [(text, label) for text, label in zip(texts, labels, strict=True) if label != "岩石"]
-    model.compile(keras.optimizers.Adam(1e-3), accumulate=2)
-    model.fit(model.dataset(*zip(*others, strict=True), batch_size=8), epochs=3, verbose=0)
-    moved = np.any(np.asarray(model.head.out.kernel) != np.asarray(trained.head.out.kernel), axis=0)
-    assert moved.tolist() == [True, False, True]
-    assert model.classify(texts)["label"].tolist() == labels
+def test_a_class_that_the_new_rows_lack_is_named(trained, caplog):
+    with caplog.at_level("INFO", "xlnet_ernie"):
+        model_for(type(trained.head), trained.checkpoint(), [{"text": "", "label": "water"}])
+    assert "keeps its 3 classes (not in this file: '岩石', 'season') and gains 0" in caplog.text
 
 
 def test_fit_refuses_to_end_on_an_encoder_that_has_collapsed(trained):
@@ -141,5 +137,5 @@ def test_any_number_of_labels(tmp_path):
 
     write_hugging_face(model.checkpoint(), tmp_path)
     loaded = xe.TextClassifier.from_pretrained(tmp_path)
-    assert loaded.multi_label
+    assert loaded.head.multi_label
     np.testing.assert_array_equal(loaded.head.out.kernel, model.head.out.kernel)

@@ -7,8 +7,14 @@ import tensorflow as tf
 
 from tests.corpus.samples import sentencepiece, wordpiece
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.finetuning.tasks.tag.entities import checked_spans, decode_entities, piece_tags
-from xlnet_ernie.finetuning.tasks.tag.scoring import entity_confusion, entity_metrics, entity_mistake
+from xlnet_ernie.finetuning.tasks.tag.entities import (
+    checked_spans,
+    decode_entities,
+    entity_confusion,
+    entity_metrics,
+    entity_mistake,
+    piece_tags,
+)
 from xlnet_ernie.runtime.sliding import find_pieces
 
 LABELS = ["PER", "地名", "ORG"]

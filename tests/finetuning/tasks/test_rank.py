@@ -6,7 +6,7 @@ from sklearn.metrics import ndcg_score
 
 import xlnet_ernie as xe
 from tests.finetuning.small import untrained
-from xlnet_ernie.finetuning.tasks.ranking_metrics import query_metrics
+from xlnet_ernie.finetuning.tasks.rank import query_metrics
 
 
 def test_tied_scores_give_the_mean_over_every_order():
@@ -25,14 +25,14 @@ def test_a_query_without_a_positive_is_counted_and_not_scored():
     table = [("a", 0, 0.9), ("b", 0, 0.5), ("c", 1, 0.1), ("a", 1, 0.2), ("b", -1, 0.7)]
     rows = [{"text": query, "text_pair": str(score), "label": label} for query, label, score in table]
     model, outputs = xe.Ranker.from_pretrained(untrained("ernie")), {"score": np.array([x[2] for x in table])}
-    metrics = model.metrics_of(rows, outputs)
+    metrics = model.head.metrics_of(rows, outputs)
     assert [metrics[key] for key in ("mrr", "map", "queries", "queries_without_positive")] == [
         0.75,
         0.75,
         3,
         1,
     ]
-    assert [mistake[:3] for mistake in model.mistakes_of(rows, outputs)] == [("a", "0.2", "0.9")]
+    assert [mistake[:3] for mistake in model.head.mistakes_of(rows, outputs)] == [("a", "0.2", "0.9")]
 
 
 def test_grades_are_learnt_as_fractions_of_the_highest():

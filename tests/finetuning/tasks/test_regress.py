@@ -10,6 +10,7 @@ import xlnet_ernie as xe
 from tests.finetuning.small import train, untrained
 from tests.samples import labelled
 from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
+from xlnet_ernie.finetuning.model import model_for
 
 PRICES = {"water": -250_000, "岩石": 400_000, "season": 900_000}
 
@@ -52,15 +53,17 @@ def test_folders_and_conversions_keep_the_scale(trained, tmp_path):
 
 def test_a_keras_file_loads_in_a_fresh_process(trained, tmp_path):
     trained.save(tmp_path / "model.keras")
-    script = "import sys, xlnet_ernie as xe; m = xe.load_keras(sys.argv[1]); print(m.scale, m.max_length)"
+    script = (
+        "import sys, xlnet_ernie as xe; m = xe.load_keras(sys.argv[1]); print(m.head.scale, m.max_length)"
+    )
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "model.keras"], capture_output=True)
-    assert done.stdout.decode().strip() == f"{trained.scale} 48", done.stderr
+    assert done.stdout.decode().strip() == f"{trained.head.scale} 48", done.stderr
 
 
 def test_further_training_keeps_the_scale_only_while_it_fits(trained, caplog):
     start = trained.checkpoint()
-    assert xe.TextRegressor.for_rows(start, rows_of("ab", [0, 500_000])).scale == trained.scale
-    assert xe.TextRegressor.for_rows(start, rows_of("ab", [1, 5])).scale == [3, 2]
+    assert model_for(type(trained.head), start, rows_of("ab", [0, 500_000])).head.scale == trained.head.scale
+    assert model_for(type(trained.head), start, rows_of("ab", [1, 5])).head.scale == [3, 2]
     with caplog.at_level(logging.INFO, "xlnet_ernie"):
         xe.Ranker.from_pretrained(start)
     assert "regress head is replaced by a new one" in caplog.text

@@ -14,7 +14,7 @@ from tests.samples import ENCODER, TEXTS
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.data.examples import Columns
-from xlnet_ernie.finetuning.catalog import load_model
+from xlnet_ernie.finetuning.model import load_model, model_for
 from xlnet_ernie.finetuning.tasks.qa.task import QuestionAnswerer
 from xlnet_ernie.finetuning.tasks.tag.task import Tagger
 from xlnet_ernie.runtime.graph_model import GraphModel
@@ -34,9 +34,9 @@ def untrained(backbone):
 
 
 def train(model_type, backbone, path, max_length, epochs):
-    rows = model_type.read_training(path, Columns(), None)
-    model = model_type.for_rows(untrained(backbone), rows, max_length=max_length)
-    batches = model.training_data(rows, 16, 0)
+    rows = model_type.head_type.read_training(path, Columns(), None)
+    model = model_for(model_type.head_type, untrained(backbone), rows, max_length=max_length)
+    batches = model.head.batches(rows, 16)
     model.compile(optimizer=xe.optimizer(1e-2, steps=len(batches) * epochs))
     model.optimizer.build(model.trainable_variables)
     model.fit(batches, epochs=epochs, verbose=0)
@@ -134,7 +134,7 @@ def test_answers_are_reviewed_and_those_not_in_their_context_are_counted(answere
     assert review.metrics == pytest.approx({"exact_match": 1 / 2, "f1": 2 / 3, "rows": 4, "truncated": 0})
     assert [mistake[1:3] for mistake in review.mistakes] == [("river", "(no answer)"), ("上海 green", "上海")]
     assert review.confusion[2:] == [("no answer", "no answer"), ("answer", "no answer")]
-    assert len(answerer.training_data(rows, 1, 0)) == 3
+    assert len(answerer.head.batches(rows, 1)) == 3
     assert "1 questions are not trained on" in caplog.text
 
 
@@ -183,14 +183,14 @@ def test_a_taggers_head_follows_its_types_into_another_order(tagger):
 
 def test_a_tagger_keeps_its_types_when_a_file_lacks_or_adds_one(tagger):
     rows = [{"text": "the 上海 green", "entities": [{"start": 7, "end": 12, "label": "COLOUR"}]}]
-    further = Tagger.for_rows(tagger.checkpoint(), rows)
+    further = model_for(Tagger.head_type, tagger.checkpoint(), rows)
     chosen = Tagger.from_pretrained(tagger.checkpoint(), labels=["NEW", "ORG"])
     assert (further.labels, chosen.labels) == (("NUMBER", "ORG", "地名", "COLOUR"), ("NEW", "ORG"))
     learnt = np.asarray(tagger.head.out.kernel)
     np.testing.assert_array_equal(np.asarray(further.head.out.kernel)[:, :7], learnt)
     np.testing.assert_array_equal(np.asarray(chosen.head.out.kernel)[:, [0, 3, 4]], learnt[:, [0, 3, 4]])
 
-    batches = further.training_data(rows * 16, 16, 0).repeat(30)  # in which 上海 is not marked
+    batches = further.head.batches(rows * 16, 16).repeat(30)  # in which 上海 is not marked
     further.compile(optimizer=xe.optimizer(1e-2, steps=30))
     further.fit(batches, verbose=0)
     assert further.tag(["the 上海 green"])["labels"].tolist() == [["地名", "COLOUR"]]
@@ -211,9 +211,9 @@ def test_a_model_that_abstains_goes_on_being_taught_to(answerer):
         {"question": "the " * n, "context": word, "answers": [{"text": word, "start": 0}]}
         for n, word in enumerate(["river", "green", "quiet"], 1)
     ]
-    further = QuestionAnswerer.for_rows(answerer.checkpoint(), rows)
-    assert further.abstains
-    batches = further.training_data(rows, 8, 0)
+    further = model_for(QuestionAnswerer.head_type, answerer.checkpoint(), rows)
+    assert further.head.abstains
+    batches = further.head.batches(rows, 8)
     assert sorted(next(iter(batches))[1]["none"].numpy().ravel()) == [0, 0, 0, 1]
     assert len(further.predict(batches, verbose=0)["none"]) == 3
 

@@ -3,43 +3,38 @@
 import logging
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from xlnet_ernie.data.examples import Columns
-from xlnet_ernie.data.scores import read_ranked
+from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.finetuning.model import Mistake, Outputs
-from xlnet_ernie.finetuning.tasks.ranking_metrics import query_metrics
-from xlnet_ernie.finetuning.tasks.sentences import SentenceModel, as_numbers
+from xlnet_ernie.finetuning.head import (
+    Mistake,
+    Outputs,
+    SentenceHead,
+    as_numbers,
+)
+from xlnet_ernie.finetuning.model import TaskModel
+from xlnet_ernie.finetuning.rows import Rows
 from xlnet_ernie.layers.basic import serializable
-from xlnet_ernie.runtime.encoder import Row
+from xlnet_ernie.runtime.signature import Row
 
 log = logging.getLogger(__name__)
 
 
-@serializable
-class Ranker(SentenceModel):
-    """Scores a candidate, `text_pair`, for a query, `text`. Its `call` returns logits of relevance [B, 1].
+class RankHead(SentenceHead):
+    """A label above 0 means relevant. Graded labels are learnt as fractions of the highest."""
 
-    A label above 0 means relevant. Graded labels are learnt as fractions of the highest.
-    """
-
-    task = "rank"
+    task = reads = "rank"
     main_metric = "ndcg"  # the one that tells grades apart
-
-    def rank(self, queries: Iterable[str], candidates: Iterable[str]) -> Outputs:
-        """What an export serves for each pair: `score` [B] and `truncated` [B]."""
-        return self.answer("serving_default", text=queries, text_pair=candidates)
+    pair = True
 
     @classmethod
-    def read_training(cls, path: Path, columns: Columns, limit: int | None) -> list[Row]:
-        rows: list[Row] = [asdict(row) for row in read_ranked(path, columns, limit=limit)]
+    def read_training(cls, path: Path, columns: Columns, limit: int | None) -> Rows:
+        rows = super().read_training(path, columns, limit)
         if len({max(row["label"], 0) for row in rows}) < 2:
             which = f"the first {limit:,} rows are" if limit else "the rows are"
             raise FileError(path, f"{which} all equally relevant. A label above 0 marks a relevant one.")
@@ -53,16 +48,21 @@ class Ranker(SentenceModel):
     def labels_of(cls, row: Row) -> Iterable[Hashable]:
         return [row["label"] > 0]
 
-    def read(
-        self, path: Path, columns: Columns, limit: int | None = None, labelled: bool = True
-    ) -> list[Row]:
-        rows: list[Row] = [asdict(row) for row in read_ranked(path, columns, labelled=labelled, limit=limit)]
+    def read(self, path: Path, columns: Columns, limit: int | None = None, labelled: bool = True) -> Rows:
+        rows = super().read(path, columns, limit, labelled)
         if labelled and not any(row["label"] > 0 for row in rows):
             which = f"none of the first {limit:,} rows" if limit else "no row"
             raise FileError(
                 path, f"{which} is relevant, so there is nothing to score. A label above 0 marks one."
             )
         return rows
+
+    def loss(self) -> keras.Loss:
+        return keras.losses.BinaryCrossentropy(from_logits=True)
+
+    def targets(self, labels: list[Any]) -> np.ndarray:
+        grades = np.maximum(as_numbers(labels), 0)
+        return (grades / (grades.max() or 1)).astype(np.float32)
 
     def metrics_of(self, rows: Sequence[Row], outputs: Outputs) -> dict[str, float]:
         queries = self._queries(rows)
@@ -89,16 +89,47 @@ class Ranker(SentenceModel):
                 )
         return mistakes
 
-    def _objective(self) -> tuple[Any, list[Any]]:
-        return keras.losses.BinaryCrossentropy(from_logits=True), []
-
-    def _targets(self, labels: list[Any], inputs: Sequence[tf.Tensor]) -> np.ndarray:
-        grades = np.maximum(as_numbers(labels), 0)
-        return (grades / (grades.max() or 1)).astype(np.float32)
-
     def _queries(self, rows: Sequence[Row]) -> list[tuple[list[int], np.ndarray]]:
         """For each query, the numbers of its rows, wherever they lie, and their labels."""
         numbers = defaultdict(list)
         for number, row in enumerate(rows):
             numbers[self.group_of(row)].append(number)
         return [(at, np.array([rows[number]["label"] for number in at], float)) for at in numbers.values()]
+
+
+@serializable
+class Ranker(TaskModel):
+    """Scores a candidate, `text_pair`, for a query, `text`. Its `call` returns logits of relevance [B, 1]."""
+
+    head_type = RankHead
+
+    def rank(self, queries: Iterable[str], candidates: Iterable[str]) -> Outputs:
+        """What an export serves for each pair: `score` [B] and `truncated` [B]."""
+        return self.answer("serving_default", text=queries, text_pair=candidates)
+
+
+def query_metrics(labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+    """Reciprocal rank, average precision and nDCG, of a query with at least one label above 0.
+
+    Those are the relevant candidates, and nDCG takes their labels as gains. Each metric is its mean over
+    every order of the candidates whose scores tie, so the order of the file counts for nothing.
+    """
+    gains = np.maximum(labels, 0)
+    discounts = 1 / np.log2(np.arange(len(gains)) + 2)
+    reciprocal = precision = gain = 0.0
+    above = found = 0
+    order = np.argsort(-scores)
+    for tied in np.split(gains[order], np.flatnonzero(np.diff(scores[order])) + 1):
+        size, relevant = len(tied), int(np.count_nonzero(tied))
+        if relevant:
+            before = np.arange(size)  # how many of the tie precede each place in it
+            ranks = above + before + 1
+            if not found:
+                hit = np.minimum(relevant / (size - before), 1)  # the chance, if all before were misses
+                reciprocal = np.sum(np.cumprod([1, *(1 - hit[:-1])]) * hit / ranks)
+            others = before * (relevant - 1) / max(size - 1, 1)
+            precision += np.sum(relevant / size * (found + 1 + others) / ranks)
+            gain += tied.mean() * discounts[ranks - 1].sum()
+        above, found = above + size, found + relevant
+    best = np.sort(gains)[::-1] @ discounts
+    return {"mrr": float(reciprocal), "map": float(precision / found), "ndcg": float(gain / best)}

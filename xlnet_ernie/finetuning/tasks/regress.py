@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,132 +9,115 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint
-from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
-from xlnet_ernie.data.examples import Columns
-from xlnet_ernie.data.scores import read_scored
+from xlnet_ernie.checkpoints.checkpoint import HeadRecord, Pooling
+from xlnet_ernie.checkpoints.loading import Pretrained
+from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.finetuning.model import Mistake, Outputs
-from xlnet_ernie.finetuning.tasks.sentences import SentenceModel, as_numbers, shown
+from xlnet_ernie.finetuning.head import (
+    Mistake,
+    Outputs,
+    SentenceHead,
+    as_numbers,
+    shown,
+)
+from xlnet_ernie.finetuning.model import TaskModel
+from xlnet_ernie.finetuning.rows import Rows
 from xlnet_ernie.layers.basic import Tensor, serializable
-from xlnet_ernie.models.backbone import Backbone
-from xlnet_ernie.runtime.encoder import Row
-from xlnet_ernie.text.tokenizer import Tokenizer
+from xlnet_ernie.models.weights import Weights
+from xlnet_ernie.runtime.encoder import EncoderView
+from xlnet_ernie.runtime.signature import Row
 
 log = logging.getLogger(__name__)
 
+UNSCALED = (0.0, 1.0)
 NEAR = 5  # a scale still serves scores whose mean and deviation are within this many times its deviation
 
 
-@serializable
-class TextRegressor(SentenceModel):
-    """Scores a text, or with `pair` two. Its `call` returns scores [B, 1], on the scale of the labels.
+class RegressHead(SentenceHead):
+    """Its `call` returns scores [B, 1], on the scale of the labels.
 
-    The head works in standard units, so one learning rate suits stars, prices and probabilities alike.
+    It works in standard units, so one learning rate suits stars, prices and probabilities alike.
     `scale` is the labels' mean and deviation. If it is None, the first labelled dataset sets it.
     """
 
-    task = "regress"
+    task = reads = "regress"
     main_metric = "pearson"
 
-    def __init__(
-        self,
-        backbone: Backbone,
-        tokenizer: Tokenizer,
-        pair: bool = False,
-        scale: Sequence[float] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(backbone, tokenizer, pair=pair, **kwargs)
+    def __init__(self, encoder: EncoderView, scale: Sequence[float] | None = None, **settings: Any) -> None:
+        super().__init__(encoder, **settings)
         self._has_scale = scale is not None
         # A variable, so that graphs traced before the scale is known use it too.
         self._scale = self.add_weight(name="scale", shape=(2,), trainable=False, autocast=False)
-        self._scale.assign(list(scale or (0.0, 1.0)))
-
-    @classmethod
-    def from_pretrained(
-        cls,
-        model: Pretrained,
-        *,
-        pair: bool | None = None,
-        max_length: int | None = None,
-        max_windows: int | None = None,
-    ) -> Self:
-        """From a folder or a hub name. A regressor keeps its head, its scale, and settings not given."""
-        checkpoint = load_checkpoint(model)
-        scale = None
-        if earlier := cls._earlier(checkpoint):
-            pair = earlier.pair if pair is None else pair
-            scale = earlier.options.get("scale", (0.0, 1.0))  # an imported head gives scores as they are
-        return cls._restored(checkpoint, max_length, max_windows, pair=bool(pair), scale=scale)
-
-    def regress(self, texts: Iterable[str], text_pairs: Iterable[str] | None = None) -> Outputs:
-        """What an export serves: `score` [B] and `truncated` [B]."""
-        return self.answer("serving_default", **self._named(texts, text_pairs))
+        self._scale.assign(list(scale or UNSCALED))
 
     @property
     def scale(self) -> list[float] | None:
         return self._scale.numpy().tolist() if self._has_scale else None
 
     def adapt(self, labels: Iterable[float]) -> None:
-        """Take the scale from these labels, to train on with scores of another kind."""
-        values = as_numbers(list(labels))
-        self._scale.assign([values.mean(), float(values.std().astype(np.float32)) or 1.0])
+        self._scale.assign(_scale_of(list(labels)))
         self._has_scale = True
 
-    def settings(self) -> dict[str, Any]:
-        return {**super().settings(), "options": {"scale": self.scale}}
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "scale": self.scale}
-
-    def compute_loss(
-        self,
-        x: Any = None,
-        y: Any = None,
-        y_pred: Any = None,
-        sample_weight: Any = None,
-        training: bool = True,
-    ) -> Tensor:
-        """The compiled loss, with errors measured in deviations of the labels."""
-        y, y_pred = (
-            (tf.cast(values, tf.float32) - self._scale[0]) / self._scale[1] for values in (y, y_pred)
-        )
-        return super().compute_loss(x, y, y_pred, sample_weight, training)
-
     @classmethod
-    def read_training(cls, path: Path, columns: Columns, limit: int | None) -> list[Row]:
-        rows = read_scored(path, columns, limit=limit)
-        if len({row.label for row in rows}) < 2:
+    def read_training(cls, path: Path, columns: Columns, limit: int | None) -> Rows:
+        rows = super().read_training(path, columns, limit)
+        score = rows[0]["label"]
+        if all(row["label"] == score for row in rows):
             which = f"the first {limit:,} rows all have" if limit else "every row has"
-            raise FileError(path, f"{which} the score {rows[0].label:g}, so there is nothing to learn")
-        return [asdict(row) for row in rows]
+            raise FileError(path, f"{which} the score {score:g}, so there is nothing to learn")
+        return rows
 
     @classmethod
-    def for_rows(cls, checkpoint: Checkpoint, rows: Sequence[Row], **windows: Any) -> Self:
-        pair, labels = rows[0]["text_pair"] is not None, np.array([row["label"] for row in rows])
-        made = cls.from_pretrained(checkpoint, pair=pair, **windows)
-        if made.scale:
-            mean, deviation = made.scale
-            if abs(labels.mean() - mean) < NEAR * deviation and 1 / NEAR < labels.std() / deviation < NEAR:
-                return made
+    def settings_for(cls, rows: Sequence[Row], earlier: HeadRecord | None) -> dict[str, Any]:
+        settings, scale = super().settings_for(rows, earlier), _scale_of([row["label"] for row in rows])
+        if earlier and (before := earlier.options.get("scale", UNSCALED)):
+            mean, deviation = before
+            if abs(scale[0] - mean) < NEAR * deviation and 1 / NEAR < scale[1] / deviation < NEAR:
+                return settings
             log.info("These scores are on another scale than the model's, so it moves to theirs.")
-        made.adapt(labels)
-        return made
+        return settings | {"scale": scale}
 
-    def read(
-        self, path: Path, columns: Columns, limit: int | None = None, labelled: bool = True
-    ) -> list[Row]:
-        rows = read_scored(path, columns, labelled=labelled, pair=self.pair, limit=limit)
-        return [asdict(row) for row in rows]
+    def options(self) -> dict[str, Any]:
+        return {"scale": self.scale}
+
+    def stored_weights(self) -> Weights:
+        return {name: weight for name, weight in super().stored_weights().items() if name != "scale"}
+
+    def inherit(self, earlier: HeadRecord, weights: Weights) -> bool:
+        self._has_scale |= "scale" not in earlier.options  # an imported head gives scores as they are
+        return super().inherit(earlier, weights)
+
+    def load_own_variables(self, store: Any) -> None:
+        if len(store.keys()):  # In the first release's `.keras` files, the scale is the model's.
+            super().load_own_variables(store)
+
+    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        return self.logits(inputs, training) * self._scale[1] + self._scale[0]
+
+    def targets(self, labels: list[Any]) -> np.ndarray:
+        if not self._has_scale:
+            self.adapt(labels)
+        return super().targets(labels)
+
+    def loss(self) -> keras.Loss:
+        return keras.losses.MeanSquaredError()
+
+    def loss_inputs(self, targets: Any, predicted: Any) -> tuple[Any, Any]:
+        """Errors are measured in deviations of the labels."""
+        mean, deviation = self._scale[0], self._scale[1]
+        return (tf.cast(targets, tf.float32) - mean) / deviation, (predicted - mean) / deviation
+
+    def training_metrics(self) -> list[Any]:
+        return [keras.metrics.MeanAbsoluteError("mae")]
 
     def metrics_of(self, rows: Sequence[Row], outputs: Outputs) -> dict[str, float]:
-        from scipy.stats import rankdata
+        from scipy.stats import pearsonr, spearmanr
 
         true, predicted = np.array([row["label"] for row in rows], float), outputs["score"].astype(float)
+        both_vary = np.ptp(true) and np.ptp(predicted)
         return {
-            "pearson": _correlation(true, predicted),
-            "spearman": _correlation(rankdata(true), rankdata(predicted)),
+            "pearson": float(pearsonr(true, predicted).statistic) if both_vary else 0.0,
+            "spearman": float(spearmanr(true, predicted).statistic) if both_vary else 0.0,
             "rmse": float(np.sqrt(np.mean((true - predicted) ** 2))),
         }
 
@@ -145,18 +127,39 @@ class TextRegressor(SentenceModel):
             for row, score in zip(rows, outputs["score"].tolist(), strict=True)
         ]
 
-    def _logits(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
-        return super()._logits(inputs, training) * self._scale[1] + self._scale[0]
 
-    def _objective(self) -> tuple[Any, list[Any]]:
-        return keras.losses.MeanSquaredError(), [keras.metrics.MeanAbsoluteError("mae")]
+@serializable
+class TextRegressor(TaskModel):
+    """Scores a text, or with `pair` two. Its `call` returns scores [B, 1], on the scale of the labels."""
 
-    def _targets(self, labels: list[Any], inputs: Sequence[tf.Tensor]) -> np.ndarray:
-        if not self._has_scale:
-            self.adapt(labels)
-        return as_numbers(labels).astype(np.float32)
+    head_type = RegressHead
+
+    @classmethod
+    def from_pretrained(  # type: ignore[override]
+        cls,
+        model: Pretrained,
+        *,
+        pair: bool | None = None,
+        pooling: Pooling | None = None,
+        max_length: int | None = None,
+        max_windows: int | None = None,
+    ) -> Self:
+        """From a folder or a hub name. A regressor keeps its head, its scale, and settings not given."""
+        window = {"max_length": max_length, "max_windows": max_windows}
+        return cls.with_head(model, RegressHead, pair=pair, pooling=pooling, **window)
+
+    def regress(self, texts: Iterable[str], text_pairs: Iterable[str] | None = None) -> Outputs:
+        """What an export serves: `score` [B] and `truncated` [B]."""
+        return self.answer("serving_default", **self._texts(texts, text_pairs))
+
+    def adapt(self, labels: Iterable[float]) -> None:
+        """Take the scale from these labels, to train on with scores of another kind."""
+        self.head.adapt(labels)
+
+    def load_own_variables(self, store: Any) -> None:
+        self.head.load_own_variables(store)
 
 
-def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Pearson's, and 0 where one side never varies."""
-    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0
+def _scale_of(labels: Sequence[Any]) -> list[float]:
+    values = as_numbers(labels)
+    return [float(values.mean()), float(values.std().astype(np.float32)) or 1.0]

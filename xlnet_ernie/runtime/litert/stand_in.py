@@ -24,14 +24,14 @@ LONGEST_WINDOW = 1024  # The position keys grow with the window, and would soon 
 
 def obstacle(model: TextEncoder) -> str | None:
     """Why the model's blocks can have no stand-in, if so."""
-    relative = model.backbone.config.relative
-    if not all(type(part).__module__.startswith("xlnet_ernie.") for part in (model, model.backbone)):
+    relative, parts = model.backbone.config.relative, (model, model.backbone, *model.heads.values())
+    if not all(type(part).__module__.startswith("xlnet_ernie.") for part in parts):
         return "it is of a class of your own"
     if model.backbone.compute_dtype != "float32":
         return f"it computes in {model.backbone.compute_dtype}"
-    if relative and model.max_windows > 1:
+    if relative and any(view.max_windows > 1 for view in model.views()):
         return "it reads several windows through memory"
-    if relative and model.max_length > LONGEST_WINDOW:
+    if relative and any(view.max_length > LONGEST_WINDOW for view in model.views()):
         return f"its window is longer than {LONGEST_WINDOW:,} tokens"
     return None
 

@@ -1,174 +1,96 @@
 """Answering a question with a stretch of its context."""
 
 import logging
+import math
+import random
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import asdict
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord
-from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
-from xlnet_ernie.data.examples import Columns
-from xlnet_ernie.data.questions import read_questions
+from xlnet_ernie.checkpoints.checkpoint import HeadRecord
+from xlnet_ernie.checkpoints.loading import Pretrained
+from xlnet_ernie.data.columns import Columns
+from xlnet_ernie.data.repeats import normalised
 from xlnet_ernie.errors import FileError, UserError
-from xlnet_ernie.finetuning.model import Mistake, Outputs, TaskModel
-from xlnet_ernie.finetuning.tasks.qa.head import AnswerHead
-from xlnet_ernie.finetuning.tasks.qa.rehearsal import unanswerable
+from xlnet_ernie.finetuning.head import (
+    Head,
+    Mistake,
+    Outputs,
+)
+from xlnet_ernie.finetuning.model import TaskModel
+from xlnet_ernie.finetuning.rows import Rows
 from xlnet_ernie.finetuning.tasks.qa.scoring import Agreement, agreement
-from xlnet_ernie.finetuning.tasks.qa.search import Spans, best_answers, best_spans
-from xlnet_ernie.finetuning.tasks.qa.targets import Reading, locate, read_contexts, window_targets
-from xlnet_ernie.layers.basic import Tensor, serializable
-from xlnet_ernie.models.backbone import Backbone
+from xlnet_ernie.finetuning.tasks.qa.spans import (
+    EXCLUDED,
+    LONGEST_ANSWER,
+    Place,
+    Reading,
+    Spans,
+    best_answers,
+    best_spans,
+    following,
+    locate,
+    read_contexts,
+    window_targets,
+)
+from xlnet_ernie.layers.basic import Linear, Tensor, gather_rows, layer_norm, serializable
+from xlnet_ernie.layers.randomness import Dropout
 from xlnet_ernie.models.weights import Weights
-from xlnet_ernie.runtime.encoder import Row
-from xlnet_ernie.runtime.features import by_length, padded
-from xlnet_ernie.runtime.signature import Signature, as_tensors
-from xlnet_ernie.text.tokenizer import Tokenizer
+from xlnet_ernie.runtime.encoder import EncoderView
+from xlnet_ernie.runtime.features import Features, by_length, padded
+from xlnet_ernie.runtime.signature import Row, Signature, in_chunks, with_values
 from xlnet_ernie.training.batches import RowBatches
 
 log = logging.getLogger(__name__)
 
 NO_ANSWER = "(no answer)"
+ENOUGH = 0.1  # the share of a dataset's own questions without an answer at which none are made
+_TRIES = 10
 
 
-@serializable
-class QuestionAnswerer(TaskModel):
-    """Finds a question's answer in a context of any length. If it `abstains`, it may say that there is none.
+class AnswerHead(Head):
+    """XLNet's head for extractive answers: a start, an end given the start, and whether there is an answer.
 
-    As a Keras model it returns the logits `start` [B, T], `length` [B, L] and `none` [B, 1].
+    It departs from the original in scoring an end as a length. Only the ends that decoding could choose
+    compete, and short answers start out likelier, so that a brief training need not discover either.
     """
 
-    task = "qa"
+    task = reads = "qa"
     main_metric = "f1"
+    loss_weights: ClassVar = {"start": 0.5, "length": 0.5, "none": 0.5}  # as XLNet's
 
-    def __init__(
-        self,
-        backbone: Backbone,
-        tokenizer: Tokenizer,
-        abstains: bool = False,
-        max_length: int | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(backbone, tokenizer, max_length, **kwargs)
-        backbone.pooler.trainable = False  # the head does not read it
+    def __init__(self, encoder: EncoderView, abstains: bool = False, **settings: Any) -> None:
+        super().__init__(encoder, **settings)
         self.abstains = abstains
         self._has_abstained = False  # in an earlier training, which this one must not undo
-        self.head = AnswerHead(backbone.config, dtype=self.dtype_policy)
+        config = encoder.backbone.config
+        width, dtype = config.width, self.dtype_policy
+
+        def linear(inputs: int, units: int, use_bias: bool = True) -> Linear:
+            return Linear(inputs, units, use_bias, config.initializer_range, dtype=dtype)
+
+        self.start_out = linear(width, 1, use_bias=False)
+        # One dense layer over [end; start], in halves, so that neither is computed for every pair.
+        self.end_dense, self.end_given = linear(width, width), linear(width, width, use_bias=False)
+        self.end_norm = layer_norm(width, config.norm_epsilon, dtype)
+        self.end_out = linear(width, 1, use_bias=False)
+        self.none_dense, self.none_out = linear(2 * width, width), linear(width, 1, use_bias=False)
+        self.dropout = Dropout(config.dropout, dtype=dtype)
 
     @classmethod
-    def from_pretrained(
-        cls,
-        model: Pretrained,
-        *,
-        abstains: bool | None = None,
-        max_length: int | None = None,
-        max_windows: int | None = None,
-    ) -> Self:
-        """From a folder or a hub name. One that answers already keeps its head, and settings not given."""
-        checkpoint = load_checkpoint(model)
-        if abstains is None and (earlier := cls._earlier(checkpoint)):
-            abstains = earlier.options.get("abstains")
-        return cls._restored(checkpoint, max_length, max_windows, abstains=bool(abstains))
-
-    def settings(self) -> dict[str, Any]:
-        return {"options": {"abstains": self.abstains}}
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"abstains": self.abstains}
-
-    def description(self) -> dict[str, Any]:
-        return super().description() | {"abstains": self.abstains}
-
-    @tf.autograph.experimental.do_not_convert
-    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> dict[str, Tensor]:
-        """Besides a backbone's inputs it takes `passage` [B, T], and `start` [B], on which lengths depend."""
-        states, start_logits, none_logits = self._encode(inputs, training)
-        starts = ops.cast(inputs["start"], "int32")[:, None]
-        length_logits = self.head.length_logits(states, inputs["passage"], starts)[:, 0]
-        return {"start": start_logits, "length": length_logits, "none": none_logits}
-
-    def compile(self, optimizer: Any = "adamw", loss: Any = None, **kwargs: Any) -> None:
-        """As Keras's. The default loss is XLNet's: half the sum of the three cross-entropies."""
-        if loss is None:
-            loss = {name: keras.losses.SparseCategoricalCrossentropy(True) for name in ("start", "length")}
-            loss["none"] = keras.losses.BinaryCrossentropy(from_logits=True)
-            kwargs["loss_weights"] = kwargs.get("loss_weights") or dict.fromkeys(loss, 0.5)
-        super().compile(optimizer=optimizer, loss=loss, **kwargs)
-
-    def dataset(
-        self,
-        questions: Iterable[str],
-        contexts: Iterable[str],
-        answers: Iterable[str | None],
-        starts: Iterable[int | None] | None = None,
-        *,
-        batch_size: int = 32,
-        shuffle: bool = True,
-        seed: int = 0,
-    ) -> tf.data.Dataset:
-        """Batches of windows for `fit` and `evaluate`. An empty answer, or None, means that there is none.
-
-        An answer lies at its character in `starts`, or else where the context first has it as whole words.
-        If the model has learnt to abstain, shuffled batches make up for a lack of unanswerable questions.
-        """
-        question, context = as_tensors([questions, contexts])
-        asked, passages = ([text.decode() for text in texts.numpy()] for texts in (question, context))
-        places = locate(passages, answers, starts)
-        if None in places and not self.abstains:
-            raise UserError(
-                f"question {places.index(None)} has no answer: make the model with `abstains=True`"
-            )
-        self._check_vocabulary([question, context])
-        rehearses = shuffle and self.abstains and self._has_abstained
-        if made := unanswerable(asked, passages, places, seed) if rehearses else []:
-            log.info(
-                "To keep abstaining, %s questions are also asked without their answers.", f"{len(made):,}"
-            )
-            question, context = as_tensors(list(zip(*zip(asked, passages, strict=True), *made, strict=True)))
-        reading = self._reading(question, context)
-        self.report_truncation(int(np.sum(reading.truncated[: len(places)])), len(places))
-        targets = window_targets(reading, places + [None] * len(made), self.tokenizer.special.cls)
-        features, lengths = reading.features, reading.features["token_ids"].row_lengths()
-        own = lengths[reading.windows.rows < len(places)]
-
-        @tf.autograph.experimental.do_not_convert
-        def batch(rows: tf.Tensor) -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
-            inputs = padded(features, rows)
-            inputs["passage"] &= inputs["padding_mask"]
-            wanted = {name: tf.gather(values, rows) for name, values in targets.items()}
-            return inputs | {"start": wanted["start"]}, wanted
-
-        return RowBatches(batch, lengths, batch_size, shuffle, seed).dataset(predicted=len(own))
-
-    def ask(self, questions: Iterable[str], contexts: Iterable[str]) -> dict[str, np.ndarray]:
-        """`answer`, `start`, `end`, `score` and `truncated`, each [B], as an export serves them."""
-        return self.answer("serving_default", question=questions, context=contexts)
-
-    def signatures(self) -> dict[str, Signature]:
-        return super().signatures() | {"serving_default": Signature(("question", "context"), self._ask)}
-
-    def report_truncation(self, cut: int, rows: int) -> None:
-        if cut:
-            log.warning("%s of %s questions are too long, and lose their ends.", f"{cut:,}", f"{rows:,}")
-
-    @classmethod
-    def read_training(cls, path: Path, columns: Columns, limit: int | None) -> list[Row]:
-        questions = read_questions(path, columns, limit=limit)
-        if all(answer.start is None for question in questions for answer in question.answers):
-            rows = f"none of the first {limit:,} questions" if limit else "no question"
-            raise FileError(path, f"{rows} has an answer in its context to learn from")
-        return [asdict(question) for question in questions]
-
-    @classmethod
-    def for_rows(cls, checkpoint: Checkpoint, rows: Sequence[Row], **windows: Any) -> Self:
-        abstains = None if all(row["answers"] for row in rows) else True
-        return cls.from_pretrained(checkpoint, abstains=abstains, **windows)
+    def read_training(cls, path: Path, columns: Columns, limit: int | None) -> Rows:
+        rows = super().read_training(path, columns, limit)
+        if not any(map(_place_of, rows)):
+            which = f"none of the first {limit:,} questions" if limit else "no question"
+            raise FileError(path, f"{which} has an answer in its context to learn from")
+        return rows
 
     @classmethod
     def group_of(cls, row: Row) -> Hashable:
@@ -178,25 +100,112 @@ class QuestionAnswerer(TaskModel):
     def labels_of(cls, row: Row) -> Iterable[Hashable]:
         return [bool(row["answers"])]
 
-    def read(
-        self, path: Path, columns: Columns, limit: int | None = None, labelled: bool = True
-    ) -> list[Row]:
-        return [asdict(row) for row in read_questions(path, columns, labelled=labelled, limit=limit)]
+    @classmethod
+    def settings_for(cls, rows: Sequence[Row], earlier: HeadRecord | None) -> dict[str, Any]:
+        return {} if all(row["answers"] for row in rows) else {"abstains": True}
 
-    def training_data(self, rows: Sequence[Row], batch_size: int, seed: int) -> tf.data.Dataset:
-        """Each question teaches the first of its answers that is in its context."""
-        usable: list[tuple[Any, ...]] = []
-        for row in rows:
-            placed = [answer for answer in row["answers"] if answer["start"] is not None]
-            if placed or not row["answers"]:
-                answer = placed[0] if placed else {"text": "", "start": None}
-                usable.append((row["question"], row["context"], answer["text"], answer["start"]))
+    def options(self) -> dict[str, Any]:
+        return {"abstains": self.abstains}
+
+    def inherit(self, earlier: HeadRecord, weights: Weights) -> bool:
+        self._has_abstained = bool(earlier.options.get("abstains"))
+        return super().inherit(earlier, weights)
+
+    def description(self) -> dict[str, Any]:
+        return super().description() | {"abstains": self.abstains}
+
+    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> dict[str, Tensor]:
+        """Besides a backbone's inputs it takes `passage` [B, T], and `start` [B], on which lengths depend."""
+        states, start_logits, none_logits = self._encode(inputs, training)
+        starts = ops.cast(inputs["start"], "int32")[:, None]
+        length_logits = self.length_logits(states, inputs["passage"], starts)[:, 0]
+        return {"start": start_logits, "length": length_logits, "none": none_logits}
+
+    def start_logits(
+        self, states: Tensor, passage: Tensor, summary: Tensor, training: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """[B, T] that the answer starts there, and [B, 1] that the window holds no answer.
+
+        Of the states [B, T, D], `passage` [B, T] may be in an answer. `summary` [B, 1] is the position of
+        CLS. Starting there also means no answer.
+        """
+        is_summary = ops.equal(ops.arange(ops.shape(states)[1], dtype="int32"), summary)
+        start = ops.where(passage | is_summary, _logits(self.start_out(states)), EXCLUDED)
+        expected_start = ops.matmul(ops.cast(ops.softmax(start), states.dtype)[:, None], states)
+        both = ops.concatenate([expected_start, gather_rows(states, summary)], axis=-1)
+        return start, _logits(self.none_out(self.dropout(ops.tanh(self.none_dense(both)), training=training)))
+
+    def length_logits(self, states: Tensor, passage: Tensor, starts: Tensor) -> Tensor:
+        """[B, K, L]: that the answer ends so many positions after each of `starts` [B, K]."""
+        given = self.end_given(gather_rows(states, starts))[:, :, None]
+        pairs = ops.tanh(following(self.end_dense(states), starts) + given)
+        batch, beam, reach, width = ops.shape(pairs)
+        ends = self.end_out(self.end_norm(ops.reshape(pairs, (batch, -1, width))))
+        logits = ops.reshape(_logits(ends), (batch, beam, reach))
+        distances = ops.arange(reach, dtype="float32")
+        allowed = following(passage, starts)
+        allowed = (allowed & allowed[:, :, :1]) | ops.equal(distances, 0)
+        return ops.where(allowed, logits - ops.log1p(distances), EXCLUDED)
+
+    def loss(self) -> dict[str, keras.Loss]:
+        return {
+            "start": keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+            "length": keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+            "none": keras.losses.BinaryCrossentropy(from_logits=True),
+        }
+
+    def batches(
+        self, rows: Sequence[Row], batch_size: int = 32, shuffle: bool = True, seed: int = 0
+    ) -> tf.data.Dataset:
+        """Batches of windows. Each question teaches the first of its answers that is in its context."""
+        usable = Rows(row for row in rows if _place_of(row) or not row["answers"])
         if lost := len(rows) - len(usable):
             log.warning(
                 "%s questions are not trained on: their answers are not in their contexts.", f"{lost:,}"
             )
-        questions, contexts, answers, starts = ([each[index] for each in usable] for index in range(4))
-        return self.dataset(questions, contexts, answers, starts, batch_size=batch_size, seed=seed)
+        places = list(map(_place_of, usable))
+        if None in places and not self.abstains:
+            raise UserError(
+                f"question {places.index(None)} has no answer: make the model with `abstains=True`"
+            )
+        self.check_vocabulary(usable)
+        made = (
+            self._rehearsal(usable, places, seed) if shuffle and self.abstains and self._has_abstained else []
+        )
+
+        def encode(some: list[Row]) -> tuple[Features, dict[str, tf.Tensor], tf.Tensor, tf.Tensor]:
+            reading = self._reading(*self.signature().tensors_of(some))
+            targets = window_targets(reading, list(map(_place_of, some)), self.encoder.tokenizer.special.cls)
+            return (
+                reading.features,
+                targets,
+                reading.truncated,
+                tf.constant(np.bincount(reading.windows.rows)),
+            )
+
+        features, targets, truncated, windows = in_chunks(encode, chain(usable, made), self.signature())
+        self.report_truncation(int(np.sum(truncated[: len(usable)])), len(usable))
+        if shortened := int(np.sum(targets.pop("shortened"))):
+            log.warning(
+                "%s answers cannot be learnt whole: they are blank, over %d tokens, or in no one window.",
+                *(f"{shortened:,}", LONGEST_ANSWER),
+            )
+
+        def batch(at: tf.Tensor) -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
+            inputs = padded(features, at)
+            inputs["passage"] &= inputs["padding_mask"]
+            wanted = {name: tf.gather(values, at) for name, values in targets.items()}
+            return inputs | {"start": wanted["start"]}, wanted
+
+        batches = RowBatches(batch, features["token_ids"].row_lengths(), batch_size, shuffle, seed)
+        return batches.dataset(predicted=int(np.sum(windows[: len(usable)])))
+
+    def report_truncation(self, cut: int, rows: int) -> None:
+        if cut:
+            log.warning("%s of %s questions are too long, and lose their ends.", f"{cut:,}", f"{rows:,}")
+
+    def signature(self) -> Signature:
+        return Signature(("question", "context"), self._ask)
 
     def metrics_of(self, rows: Sequence[Row], outputs: Outputs) -> dict[str, float]:
         means = np.mean(list(map(_agreement, rows, outputs["answer"])), axis=0)
@@ -218,19 +227,25 @@ class QuestionAnswerer(TaskModel):
                 mistakes.append(Mistake(text, expected, answer or NO_ANSWER, score * (1 - result.f1)))
         return mistakes
 
-    def _kept_head(self, earlier: HeadRecord, weights: Weights) -> Weights | None:
-        self._has_abstained = bool(earlier.options.get("abstains"))
-        return weights
+    def _rehearsal(self, rows: Sequence[Row], places: Sequence[Place], seed: int) -> list[Row]:
+        """Questions without an answer, made from those with one, so that abstaining is not unlearnt."""
+        questions, contexts = ([row[name] for row in rows] for name in ("question", "context"))
+        if made := unanswerable(questions, contexts, places, seed):
+            log.info(
+                "To keep abstaining, %s questions are also asked without their answers.", f"{len(made):,}"
+            )
+        return [{"question": question, "context": context, "answers": ()} for question, context in made]
 
     def _reading(self, question: tf.Tensor, context: tf.Tensor) -> Reading:
-        return read_contexts(question, context, self.tokenizer, self.backbone.kind, self.max_length)
+        encoder = self.encoder
+        return read_contexts(question, context, encoder.tokenizer, encoder.backbone.kind, encoder.max_length)
 
     def _encode(self, inputs: Mapping[str, Tensor], training: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """The backbone's states, and the logits that need no start."""
         tokens = {name: inputs[name] for name in ("token_ids", "segment_ids", "padding_mask")}
-        states = self.backbone(tokens, training=training).hidden
-        summary = self.backbone.summary_positions(inputs["padding_mask"])
-        return states, *self.head(states, inputs["passage"], summary, training=training)
+        states = self.encoder.backbone(tokens, training=training).hidden
+        summary = self.encoder.backbone.summary_positions(inputs["padding_mask"])
+        return states, *self.start_logits(states, inputs["passage"], summary, training=training)
 
     def _ask(self, question: tf.Tensor, context: tf.Tensor) -> dict[str, tf.Tensor]:
         reading = self._reading(question, context)
@@ -238,7 +253,7 @@ class QuestionAnswerer(TaskModel):
         def run(inputs: dict[str, tf.Tensor]) -> tf.Tensor:
             passage = inputs["passage"] & inputs["padding_mask"]
             states, start_logits, none_logits = self._encode(inputs | {"passage": passage})
-            lengths = partial(self.head.length_logits, states, passage)
+            lengths = partial(self.length_logits, states, passage)
             spans = best_spans(start_logits, lengths, passage, inputs["opens"], inputs["closes"])
             return tf.stack([*spans, none_logits[:, 0]], 1)
 
@@ -251,5 +266,94 @@ class QuestionAnswerer(TaskModel):
         return best_answers(reading, context, Spans(*spans), none_logits if self.abstains else None)
 
 
+@serializable
+class QuestionAnswerer(TaskModel):
+    """Finds a question's answer in a context of any length. If it `abstains`, it may say that there is none.
+
+    As a Keras model it returns the logits `start` [B, T], `length` [B, L] and `none` [B, 1].
+    """
+
+    head_type = AnswerHead
+
+    @classmethod
+    def from_pretrained(  # type: ignore[override]
+        cls,
+        model: Pretrained,
+        *,
+        abstains: bool | None = None,
+        max_length: int | None = None,
+        max_windows: int | None = None,
+    ) -> Self:
+        """From a folder or a hub name. One that answers already keeps its head, and settings not given."""
+        return cls.with_head(
+            model, AnswerHead, abstains=abstains, max_length=max_length, max_windows=max_windows
+        )
+
+    def dataset(  # type: ignore[override]
+        self,
+        questions: Iterable[str],
+        contexts: Iterable[str],
+        answers: Iterable[str | None],
+        starts: Iterable[int | None] | None = None,
+        *,
+        batch_size: int = 32,
+        shuffle: bool = True,
+        seed: int = 0,
+    ) -> tf.data.Dataset:
+        """Batches of windows for `fit` and `evaluate`. An empty answer, or None, means that there is none.
+
+        An answer lies at its character in `starts`, or else where the context first has it as whole words.
+        If the model has learnt to abstain, shuffled batches make up for a lack of unanswerable questions.
+        """
+        rows = self.head.signature().rows({"question": questions, "context": contexts})
+        passages = [row["context"] for row in rows]
+        found = [
+            [{"text": passage[slice(*place)], "start": place[0]}] if place else []
+            for passage, place in zip(passages, locate(passages, answers, starts), strict=True)
+        ]
+        return self.head.batches(with_values(rows, "answers", found, "answers"), batch_size, shuffle, seed)
+
+    def ask(self, questions: Iterable[str], contexts: Iterable[str]) -> dict[str, np.ndarray]:
+        """`answer`, `start`, `end`, `score` and `truncated`, each [B], as an export serves them."""
+        return self.answer("serving_default", question=questions, context=contexts)
+
+
+def unanswerable(
+    questions: Sequence[str], contexts: Sequence[str], places: Sequence[Place], seed: int
+) -> list[tuple[str, str]]:
+    """A third of the answered questions, each with a context that lacks its answer.
+
+    That is another's, unless the same question is asked of it. Failing that, it is a part of its own.
+    """
+    answered = [(row, place) for row, place in enumerate(places) if place]
+    if len(places) - len(answered) >= ENOUGH * len(places):
+        return []
+    rng, made = random.Random(seed), []
+    asked = list(map(normalised, questions))
+    plain = {context: normalised(context) for context in set(contexts)}
+    pairs = {(question, plain[context]) for question, context in zip(asked, contexts, strict=True)}
+    for row, (start, end) in rng.sample(answered, math.ceil(len(answered) / 3)):
+        own = contexts[row]
+        answer = normalised(own[start:end])
+        others = [
+            other for other in rng.choices(contexts, k=_TRIES) if (asked[row], plain[other]) not in pairs
+        ]
+        sides = sorted([own[:start], own[end:]], key=len, reverse=True)
+        lacking = (context for context in (*others, *sides) if answer not in normalised(context))
+        if context := next(lacking, ""):
+            made.append((questions[row], context))
+    return made
+
+
+def _place_of(row: Row) -> Place:
+    """Where the first of a question's answers lies that is in its context."""
+    placed = (x for x in row["answers"] if x["start"] is not None and x["text"])
+    return next(((x["start"], x["start"] + len(x["text"])) for x in placed), None)
+
+
 def _agreement(row: Row, predicted: str) -> Agreement:
     return agreement(row["question"], predicted, [answer["text"] for answer in row["answers"]])
+
+
+def _logits(outputs: Tensor) -> Tensor:
+    return ops.cast(outputs[..., 0], "float32")

@@ -1,4 +1,8 @@
-"""Between entities and the tags of pieces. Tag 0 is O, and type k has B at 2k + 1 and I at 2k + 2."""
+"""Entities: turning them into the tags of pieces and back, and comparing them.
+
+Tag 0 is O, and type k has B at 2k + 1 and I at 2k + 2. An entity is right only if its start, end and
+type all are.
+"""
 
 from collections.abc import Iterable, Sequence
 from operator import index
@@ -7,9 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_ernie.errors import UserError, suggest
+from xlnet_ernie.finetuning.head import Mistake
 from xlnet_ernie.runtime.sliding import Pieces, Places, previous
 
 Span = tuple[int, int, str]  # start, end and type
+NO_ENTITY = "(none)"
 
 
 def checked_spans(
@@ -92,3 +98,33 @@ def decode_entities(pieces: Pieces, probabilities: tf.Tensor, labels: Sequence[s
 def _numbered(beginnings: tf.Tensor) -> tf.Tensor:
     """The number of the run that each item lies in."""
     return tf.cumsum(tf.cast(beginnings, tf.int32)) - 1
+
+
+def entity_metrics(gold: Sequence[Sequence[Span]], found: Sequence[Sequence[Span]]) -> dict[str, float]:
+    """Over the entities of all texts together. A fraction of nothing is 0."""
+    right = sum(len(set(expected) & set(given)) for expected, given in zip(gold, found, strict=True))
+    gold_count, found_count = sum(map(len, gold)), sum(map(len, found))
+    return {
+        "f1": 2 * right / max(gold_count + found_count, 1),
+        "precision": right / max(found_count, 1),
+        "recall": right / max(gold_count, 1),
+    }
+
+
+def entity_confusion(gold: Sequence[Span], found: Sequence[Span]) -> list[tuple[str, str]]:
+    """The true and the predicted type of every stretch of a text that has either."""
+    unpaired = {span[:2]: span[2] for span in found if span not in gold}
+    pairs = [(span[2], span[2] if span in found else unpaired.pop(span[:2], NO_ENTITY)) for span in gold]
+    return pairs + [(NO_ENTITY, label) for label in unpaired.values()]
+
+
+def entity_mistake(text: str, gold: Sequence[Span], found: Sequence[Span]) -> Mistake | None:
+    """The entities that are missed and those that are wrong. The more of them, the worse."""
+    missed, wrong = sorted(set(gold) - set(found)), sorted(set(found) - set(gold))
+    if not missed and not wrong:
+        return None
+    expected, predicted = (
+        ", ".join(f"{text[start:end]} ({label})" for start, end, label in spans) or NO_ENTITY
+        for spans in (missed, wrong)
+    )
+    return Mistake(text, expected, predicted, len(missed) + len(wrong))

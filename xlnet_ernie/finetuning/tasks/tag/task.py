@@ -1,8 +1,9 @@
 """Finding named entities in raw text of any length."""
 
 import logging
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,180 +12,129 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord
+from xlnet_ernie.checkpoints.checkpoint import HeadRecord
 from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
-from xlnet_ernie.data.examples import Columns
-from xlnet_ernie.data.tagged import read_tagged
+from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.errors import FileError, UserError
-from xlnet_ernie.finetuning.model import Mistake, Outputs, TaskModel
+from xlnet_ernie.finetuning.head import (
+    ABSENT,
+    Head,
+    Mistake,
+    Outputs,
+    inherit_labels,
+    merged_labels,
+)
+from xlnet_ernie.finetuning.model import TaskModel
+from xlnet_ernie.finetuning.rows import Rows
 from xlnet_ernie.finetuning.tasks.tag.entities import (
     Span,
     checked_spans,
     decode_entities,
+    entity_confusion,
+    entity_metrics,
+    entity_mistake,
     flat_layer,
     piece_tags,
 )
-from xlnet_ernie.finetuning.tasks.tag.scoring import entity_confusion, entity_metrics, entity_mistake
-from xlnet_ernie.layers.basic import Tensor, serializable
-from xlnet_ernie.models.backbone import Backbone
-from xlnet_ernie.models.heads import ClassHead
-from xlnet_ernie.models.weights import Weights, get_weights
-from xlnet_ernie.runtime.encoder import Row
-from xlnet_ernie.runtime.features import by_length, padded
-from xlnet_ernie.runtime.signature import Signature, as_tensors
+from xlnet_ernie.layers.basic import Linear, Tensor, serializable
+from xlnet_ernie.layers.randomness import Dropout
+from xlnet_ernie.models.weights import Weights
+from xlnet_ernie.runtime.encoder import EncoderView
+from xlnet_ernie.runtime.features import Features, by_length, padded
+from xlnet_ernie.runtime.signature import Row, Signature, in_chunks, with_values
 from xlnet_ernie.runtime.sliding import Pieces, Windows, find_pieces, slide
-from xlnet_ernie.text.tokenizer import Tokenizer
 from xlnet_ernie.training.batches import RowBatches
 
 log = logging.getLogger(__name__)
 
 _UNTAGGED = -1  # special tokens and padding
-_ABSENT = -1e9  # the logit of a tag that takes no part
+_FIELDS = ("start", "end", "label")  # of an entity in a row
 
 
-@serializable
-class Tagger(TaskModel):
-    """Finds entities of K types, `labels`, such as PER. As a Keras model it returns logits [B, T, 2K + 1]."""
+class TagHead(Head):
+    """Finds entities of K types, `labels`. Its `call` returns logits [B, T, 2K + 1]."""
 
-    task = "tag"
+    task = reads = "tag"
     main_metric = "f1"
     padding_label = _UNTAGGED
 
-    def __init__(
-        self,
-        backbone: Backbone,
-        tokenizer: Tokenizer,
-        labels: Sequence[str],
-        max_length: int | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(backbone, tokenizer, max_length, **kwargs)
-        backbone.pooler.trainable = False  # the head does not read it
-        self.labels = tuple(map(str, labels))
-        if isinstance(labels, str) or len(set(self.labels)) < max(len(self.labels), 1):
+    def __init__(self, encoder: EncoderView, labels: Sequence[str] = (), **settings: Any) -> None:
+        if isinstance(labels, str) or len(set(map(str, labels))) < max(len(labels), 1):
             raise UserError(f"a tagger needs a list of different entity types, not {labels!r}")
-        self.head = ClassHead(backbone.config, 2 * len(labels) + 1, pooled=False, dtype=self.dtype_policy)
+        super().__init__(encoder, labels=labels, **settings)
+        config, dtype = encoder.backbone.config, self.dtype_policy
+        self.dropout = Dropout(config.dropout, dtype=dtype)
+        self.out = Linear(config.width, 2 * len(labels) + 1, stddev=config.initializer_range, dtype=dtype)
         self._learnt = np.zeros(len(labels), bool)  # the types whose weights an earlier training gave
 
     @classmethod
-    def from_pretrained(
-        cls,
-        model: Pretrained,
-        labels: Sequence[str] | None = None,
-        *,
-        max_length: int | None = None,
-        max_windows: int | None = None,
-    ) -> Self:
-        """From a folder or a hub name. A tagger keeps settings not given, and each type's weights."""
-        checkpoint = load_checkpoint(model)
-        if earlier := cls._earlier(checkpoint):
-            labels = earlier.labels if labels is None else labels
-        elif labels is None:
-            raise UserError("this model is not a tagger yet: give its entity types as `labels`")
-        return cls._restored(checkpoint, max_length, max_windows, labels=labels)
-
-    def settings(self) -> dict[str, Any]:
-        return {"labels": self.labels}
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"labels": list(self.labels)}
-
-    def description(self) -> dict[str, Any]:
-        return super().description() | {"labels": list(self.labels)}
-
-    @tf.autograph.experimental.do_not_convert
-    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
-        tokens = {name: values for name, values in inputs.items() if name != "idle_tags"}
-        states = self.backbone(tokens, training=training).hidden
-        logits = self.head(states, backbone=self.backbone, training=training)
-        if training and "idle_tags" in inputs:
-            return _counted_as_outside(logits, ops.transpose(inputs["idle_tags"], (0, 2, 1)))
-        return logits
-
-    def compile(self, optimizer: Any = "adamw", loss: Any = None, **kwargs: Any) -> None:
-        """As Keras's. The default loss is cross-entropy over the tokens whose tags are not -1."""
-        loss = loss or keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=_UNTAGGED)
-        super().compile(optimizer=optimizer, loss=loss, **kwargs)
-
-    def dataset(
-        self,
-        texts: Iterable[str],
-        entities: Iterable[Iterable[Span]],
-        *,
-        batch_size: int = 32,
-        shuffle: bool = True,
-        seed: int = 0,
-    ) -> tf.data.Dataset:
-        """Batches of windows for `fit` and `evaluate`. Each text has a list of `(start, end, type)`.
-
-        Of entities that overlap, the longest is taught. A learnt type that no text has is not taught against.
-        """
-        (strings,) = as_tensors([texts])
-        spans = checked_spans([text.decode() for text in strings.numpy()], entities, self.labels)
-        self._check_vocabulary([strings])
-        flat = list(map(flat_layer, spans))
-        total = sum(len(set(each)) for each in spans)
-        if inner := total - sum(map(len, flat)):
-            log.warning(
-                "%s of %s entities overlap a longer one, and a token has one tag: "
-                "they are not trained on, but every score counts them.",
-                *(f"{inner:,}", f"{total:,}"),
-            )
-        pieces, windows = self._windows(strings)
-        tags = windows.spread(tf.constant(piece_tags(pieces, flat, self.labels)), _UNTAGGED)
-        idle = self._learnt & ~np.isin(self.labels, list({label for each in spans for *_, label in each}))
-        idle_tags = np.concatenate([[False], idle.repeat(2)])[None, :, None]
-
-        @tf.autograph.experimental.do_not_convert
-        def batch(rows: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-            inputs = padded(windows.features | {"tags": tags}, rows)
-            if idle.any():
-                inputs["idle_tags"] = tf.repeat(idle_tags, tf.size(rows), axis=0)
-            return inputs, tf.where(inputs["padding_mask"], inputs.pop("tags"), _UNTAGGED)
-
-        return RowBatches(batch, tags.row_lengths(), batch_size, shuffle, seed).dataset()
-
-    def tag(self, texts: Iterable[str]) -> dict[str, np.ndarray]:
-        """`labels`, `starts`, `ends` and `scores` [B, E], and `count` [B], as an export serves them."""
-        return self.answer("serving_default", text=texts)
-
-    def signatures(self) -> dict[str, Signature]:
-        return super().signatures() | {"serving_default": Signature(("text",), self._tag)}
-
-    @classmethod
-    def read_training(cls, path: Path, columns: Columns, limit: int | None) -> list[Row]:
-        sentences = read_tagged(path, columns, limit=limit)
-        if not any(sentence.entities for sentence in sentences):
-            rows = f"the first {limit:,} sentences have" if limit else "it has"
-            raise FileError(path, f"{rows} no entity to learn from")
-        return [asdict(sentence) for sentence in sentences]
-
-    @classmethod
-    def for_rows(cls, checkpoint: Checkpoint, rows: Sequence[Row], **windows: Any) -> Self:
-        labels = found = sorted({entity["label"] for row in rows for entity in row["entities"]})
-        if earlier := cls._earlier(checkpoint):
-            added = [label for label in found if label not in earlier.labels]
-            labels = [*earlier.labels, *added]
-            if added or len(found) < len(labels):
-                log.info(
-                    "The model keeps its %d entity types (not in this file: %d) and gains %d. "
-                    "For this file's types alone, pass --new-head.",
-                    *(len(earlier.labels), len(labels) - len(found), len(added)),
-                )
-        return cls.from_pretrained(checkpoint, labels, **windows)
+    def read_training(cls, path: Path, columns: Columns, limit: int | None) -> Rows:
+        rows = super().read_training(path, columns, limit)
+        if not any(row["entities"] for row in rows):
+            which = f"the first {limit:,} sentences have" if limit else "it has"
+            raise FileError(path, f"{which} no entity to learn from")
+        return rows
 
     @classmethod
     def labels_of(cls, row: Row) -> Iterable[Hashable]:
         return [entity["label"] for entity in row["entities"]]
 
-    def read(
-        self, path: Path, columns: Columns, limit: int | None = None, labelled: bool = True
-    ) -> list[Row]:
-        sentences = read_tagged(path, columns, labelled=labelled, known_labels=self.labels, limit=limit)
-        return [asdict(sentence) for sentence in sentences]
+    @classmethod
+    def settings_for(cls, rows: Sequence[Row], earlier: HeadRecord | None) -> dict[str, Any]:
+        found = sorted({str(label) for row in rows for label in cls.labels_of(row)})
+        return {"labels": merged_labels(found, earlier, "entity types") if earlier else found}
 
-    def training_data(self, rows: Sequence[Row], batch_size: int, seed: int) -> tf.data.Dataset:
-        return self.dataset([row["text"] for row in rows], _gold(rows), batch_size=batch_size, seed=seed)
+    def inherit(self, earlier: HeadRecord, weights: Weights) -> bool:
+        self._learnt = np.isin(self.labels, earlier.labels)
+        return inherit_labels(self, earlier, weights, _tags)
+
+    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        tokens = {name: values for name, values in inputs.items() if name != "idle_tags"}
+        states = self.encoder.backbone(tokens, training=training).hidden
+        logits = ops.cast(self.out(self.dropout(states, training=training)), "float32")
+        if training and "idle_tags" in inputs:
+            return _counted_as_outside(logits, ops.transpose(inputs["idle_tags"], (0, 2, 1)))
+        return logits
+
+    def loss(self) -> keras.Loss:
+        return keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=_UNTAGGED)
+
+    def batches(
+        self, rows: Sequence[Row], batch_size: int = 32, shuffle: bool = True, seed: int = 0
+    ) -> tf.data.Dataset:
+        """Batches of windows. A learnt type that no row has is not taught against."""
+        self.check_vocabulary(rows)
+        given, taught = Counter[str](), Counter[str]()
+
+        def encode(some: list[Row]) -> Features:
+            spans = [sorted(set(each)) for each in _gold(some)]
+            flat = list(map(flat_layer, spans))
+            given.update(label for *_, label in chain(*spans))
+            taught.update(label for *_, label in chain(*flat))
+            pieces, windows = self._windows(*self.signature().tensors_of(some))
+            tags = tf.constant(piece_tags(pieces, flat, self.labels))
+            return windows.features | {"tags": windows.spread(tags, _UNTAGGED)}
+
+        features = in_chunks(encode, rows, self.signature())
+        if inner := given.total() - taught.total():
+            log.warning(
+                "%s of %s entities overlap a longer one, and a token has one tag: "
+                "they are not trained on, but every score counts them.",
+                *(f"{inner:,}", f"{given.total():,}"),
+            )
+        idle = self._learnt & ~np.isin(self.labels, list(given))
+        idle_tags = np.concatenate([[False], idle.repeat(2)])[None, :, None]
+
+        def batch(places: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            inputs = padded(features, places)
+            if idle.any():
+                inputs["idle_tags"] = tf.repeat(idle_tags, tf.size(places), axis=0)
+            return inputs, tf.where(inputs["padding_mask"], inputs.pop("tags"), _UNTAGGED)
+
+        return RowBatches(batch, features["tags"].row_lengths(), batch_size, shuffle, seed).dataset()
+
+    def signature(self) -> Signature:
+        return Signature(("text",), self._tag)
 
     def metrics_of(self, rows: Sequence[Row], outputs: Outputs) -> dict[str, float]:
         return entity_metrics(_gold(rows), _found(outputs))
@@ -196,19 +146,10 @@ class Tagger(TaskModel):
         texts = [row["text"] for row in rows]
         return list(filter(None, map(entity_mistake, texts, _gold(rows), _found(outputs))))
 
-    def _kept_head(self, earlier: HeadRecord, weights: Weights) -> Weights | None:
-        self._learnt = np.isin(self.labels, earlier.labels)
-        kept = [label for label in self.labels if label in earlier.labels]
-        if not kept:
-            return None
-        head = get_weights(self.head)
-        for name, weight in head.items():
-            weight[..., _tags(kept, self.labels)] = weights[name][..., _tags(kept, earlier.labels)]
-        return head
-
     def _windows(self, texts: tf.Tensor) -> tuple[Pieces, Windows]:
-        pieces = find_pieces(self.tokenizer, texts)
-        return pieces, slide(pieces.ids, self.backbone.kind, self.tokenizer.special, self.max_length)
+        encoder = self.encoder
+        pieces = find_pieces(encoder.tokenizer, texts)
+        return pieces, slide(pieces.ids, encoder.backbone.kind, encoder.tokenizer.special, encoder.max_length)
 
     def _tag(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
         pieces, windows = self._windows(text)
@@ -224,16 +165,62 @@ class Tagger(TaskModel):
         return found | {"truncated": tf.zeros_like(text, tf.bool)}
 
 
-def _tags(types: Sequence[str], labels: Sequence[str]) -> list[int]:
-    """O, and the B and I of each of `types`, as a model with `labels` numbers them."""
-    return [0, *(2 * labels.index(label) + tag for label in types for tag in (1, 2))]
+@serializable
+class Tagger(TaskModel):
+    """Finds entities of K types, `labels`, such as PER. As a Keras model it returns logits [B, T, 2K + 1]."""
+
+    head_type = TagHead
+
+    @classmethod
+    def from_pretrained(  # type: ignore[override]
+        cls,
+        model: Pretrained,
+        labels: Sequence[str] | None = None,
+        *,
+        max_length: int | None = None,
+        max_windows: int | None = None,
+    ) -> Self:
+        """From a folder or a hub name. A tagger keeps settings not given, and each type's weights."""
+        checkpoint = load_checkpoint(model)
+        if labels is None and not checkpoint.head_of(TagHead.task):
+            raise UserError("this model is not a tagger yet: give its entity types as `labels`")
+        return cls.with_head(
+            checkpoint, TagHead, labels=labels, max_length=max_length, max_windows=max_windows
+        )
+
+    def dataset(  # type: ignore[override]
+        self,
+        texts: Iterable[str],
+        entities: Iterable[Iterable[Span]],
+        *,
+        batch_size: int = 32,
+        shuffle: bool = True,
+        seed: int = 0,
+    ) -> tf.data.Dataset:
+        """Batches of windows for `fit` and `evaluate`. Each text has a list of `(start, end, type)`.
+
+        Of entities that overlap, the longest is taught. A learnt type that no text has is not taught against.
+        """
+        rows = self.head.signature().rows({"text": texts})
+        spans = checked_spans([row["text"] for row in rows], entities, self.labels)
+        named = [[dict(zip(_FIELDS, span, strict=True)) for span in each] for each in spans]
+        return self.head.batches(with_values(rows, "entities", named, "entities"), batch_size, shuffle, seed)
+
+    def tag(self, texts: Iterable[str]) -> dict[str, np.ndarray]:
+        """`labels`, `starts`, `ends` and `scores` [B, E], and `count` [B], as an export serves them."""
+        return self.answer("serving_default", text=texts)
+
+
+def _tags(types: list[int]) -> list[int]:
+    """O, and the B and I of each of the `types`."""
+    return [0, *(2 * number + tag for number in types for tag in (1, 2))]
 
 
 def _counted_as_outside(logits: Tensor, idle: Tensor) -> Tensor:
     """Logits in which O has the probability of the `idle` tags too: a file without a type writes it as O."""
     is_outside = ops.equal(ops.arange(ops.shape(logits)[-1]), 0)
-    outside = ops.logsumexp(ops.where(idle | is_outside, logits, _ABSENT), axis=-1, keepdims=True)
-    return ops.where(is_outside, outside, ops.where(idle, _ABSENT, logits))
+    outside = ops.logsumexp(ops.where(idle | is_outside, logits, ABSENT), axis=-1, keepdims=True)
+    return ops.where(is_outside, outside, ops.where(idle, ABSENT, logits))
 
 
 def _gold(rows: Sequence[Row]) -> list[list[Span]]:

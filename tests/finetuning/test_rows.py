@@ -1,10 +1,12 @@
 import random
 from collections import Counter
+from dataclasses import asdict
 from typing import NamedTuple
 
 import pytest
 
-from xlnet_ernie.finetuning.validation import set_aside
+from xlnet_ernie.data.questions import Answer, Question
+from xlnet_ernie.finetuning.rows import Rows, set_aside
 
 
 class Row(NamedTuple):
@@ -14,7 +16,15 @@ class Row(NamedTuple):
 
 
 def split(rows, seed=0):
-    return set_aside(rows, lambda row: row.group, lambda row: row.labels, seed)
+    aside = set_aside(rows, lambda row: row.group, lambda row: row.labels, seed)
+    return tuple([row for row in rows if aside[row.number] == side] for side in (False, True))
+
+
+def test_packed_rows_read_as_the_dictionaries_of_their_records():
+    records = [Question(f"which {n}?", "河 \ud800", (Answer("河", 0),) * n, n, n) for n in range(5)]
+    rows, plain = Rows(records), list(map(asdict, records))
+    assert (list(rows), rows[-1], rows[1::2]) == (plain, plain[-1], plain[1::2])
+    assert list(rows.only([3, 1]).only([1])) == [plain[1]]
 
 
 @pytest.mark.parametrize("seed", range(20))
