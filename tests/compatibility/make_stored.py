@@ -5,8 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
-from contextlib import chdir, redirect_stdout
-from io import StringIO
+from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
 
@@ -38,13 +37,11 @@ keep_checkpoints: 1
 
 
 def command(text):
-    with redirect_stdout(StringIO()) as printed:
-        app(text.split(), standalone_mode=False)
-    return printed.getvalue()
+    app(text.split(), standalone_mode=False)
 
 
 def interrupted(text, folder, step, out):
-    """Keeps the run as it stood at a checkpoint, and returns what it came to without a break."""
+    """Keeps the run as it stood at a checkpoint, and returns its command and what it held then."""
     save = Store.save
 
     def save_and_copy(store, at, state):
@@ -52,8 +49,9 @@ def interrupted(text, folder, step, out):
         if at == step:
             shutil.copytree(folder, out / folder, ignore=shutil.ignore_patterns(".*", "logs"))
 
-    with patch.object(Store, "save", save_and_copy):
-        return stored.of_run(command(text), Path(folder))
+    with patch.object(Store, "save", save_and_copy), stored.state_after(step) as state:
+        command(text)
+    return {"command": text, "state": state}
 
 
 def write_inputs():
@@ -100,9 +98,9 @@ def main(out):
     write_inputs()
     command("prepare text.jsonl --vocab-size 400 --out corpus")
     expected = {"corpus": stored.of_corpus(Path("corpus"))}
-    expected["pretraining"] = interrupted(stored.PRETRAIN, "pretraining", 8, out)
+    runs = {"pretraining": interrupted(stored.PRETRAIN, "pretraining", 8, out)}
     shutil.copytree("pretraining", "models/xlnet", ignore=shutil.ignore_patterns(".*", "logs", "checkpoints"))
-    expected["finetuning"] = interrupted(stored.FINETUNE, "finetuning", 8, out)
+    runs["finetuning"] = interrupted(stored.FINETUNE, "finetuning", 8, out)
     shutil.copytree("finetuning", "models/finetuned", ignore=shutil.ignore_patterns(".*"))
     write_heads(Path("models"))
     expected |= {path.as_posix(): stored.of_model(path) for path in sorted(Path("models").iterdir())}
@@ -110,6 +108,7 @@ def main(out):
         shutil.move(name, out)
     entries = (f"{json.dumps(name)}: {json.dumps(x, ensure_ascii=False)}" for name, x in expected.items())
     (out / "expected.json").write_text("{\n" + ",\n".join(entries) + "\n}\n")
+    (out / "runs.json").write_text(json.dumps(runs, indent=1) + "\n")
 
 
 if __name__ == "__main__":
