@@ -87,9 +87,8 @@ class Services(
             if not context.add_callback(future.cancel):
                 future.cancel()
             outputs = future.result()
-            memory.reserve(
-                reservation, size := REPLY_BYTES_PER_VALUE * sum(array.size for array in outputs.values())
-            )
+            size = REPLY_BYTES_PER_VALUE * sum(array.size for array in outputs.values())
+            memory.reserve(reservation, size)
             written = self._offload(size, context, partial(self._write, spec, outputs))
             reservation.waits_from = time.monotonic()
             return written
@@ -120,7 +119,7 @@ class Services(
             timeout = left if left < NO_DEADLINE else None
             return core.predict(model, signature, inputs, list(request.output_filter), timeout)
 
-        # A large message is in its thread already. A small one may reservation a large shape.
+        # A large message is in its thread already. A small one may claim a large shape.
         return submit() if size > SMALL_BYTES else self._offload(claimed, context, submit)
 
     def _write(self, spec: Any, outputs: Arrays) -> bytes:

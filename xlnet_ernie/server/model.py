@@ -135,7 +135,7 @@ def _check_input(name: str, array: np.ndarray, spec: TensorSpec) -> None:
 
 
 def claimed_bytes(request: Any, limits: Limits) -> int:
-    """What the inputs' shapes reservation, leaving out those that `read_inputs` refuses for it."""
+    """What the inputs' shapes claim, leaving out those that `read_inputs` refuses for it."""
     return sum(size for size in map(declared_bytes, request.inputs.values()) if size <= limits.request_bytes)
 
 
