@@ -6,13 +6,7 @@ import pytest
 
 import xlnet_ernie as xe
 from tests.training.cases import MICRO, assert_close, outcome, sgd, task_case
-from tests.training.test_trainer import (
-    TwoHeads,
-    after_training,
-    contrastive,
-    contrastive_run,
-    labelled_batches,
-)
+from tests.training.test_trainer import on_two_replicas as contrastive_on_two_replicas
 from xlnet_ernie.layers.basic import precision
 from xlnet_ernie.training.replicas import Replicas
 from xlnet_ernie.training.update import Update
@@ -77,14 +71,6 @@ def replicas_draw_their_own_dropout(strategy):
     assert len(np.unique(masks, axis=0)) == 4
 
 
-def a_contrastive_loss_sees_the_rows_of_every_replica(strategy):
-    expected = contrastive_run()
-    with strategy.scope():
-        model = TwoHeads()
-    objective = model.objective("a", labelled_batches(), contrastive, accumulate=2)
-    assert_close(after_training(model, objective), expected)
-
-
 def what_cannot_work_is_refused(strategy, corpus_file):
     outside, optimizer = task_case("regress"), sgd()
     outside[0].compile(sgd())
@@ -106,7 +92,7 @@ def main(corpus_file, *tasks):
     assert strategy.num_replicas_in_sync == 2
     what_cannot_work_is_refused(strategy, corpus_file)
     replicas_draw_their_own_dropout(strategy)
-    a_contrastive_loss_sees_the_rows_of_every_replica(strategy)
+    contrastive_on_two_replicas(strategy)
     task_models(strategy, tasks)
     an_overflow_is_skipped_everywhere(strategy)
     every_option_at_once(strategy, corpus_file)

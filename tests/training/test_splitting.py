@@ -23,7 +23,8 @@ def traces(monkeypatch):
 
     def watched(self, *part):
         shapes = [tensor.shape for tensor in tf.nest.flatten(part)]
-        seen.append((shapes, tf.__internal__.get_enclosing_xla_context() is not None))
+        if tf.inside_function():
+            seen.append((shapes, tf.__internal__.get_enclosing_xla_context() is not None))
         return gradients(self, *part)
 
     monkeypatch.setattr(Update, "_gradients", watched)

@@ -19,6 +19,21 @@ from xlnet_ernie.training.trainer import ReplicatedModel, Trainer
 ROWS = np.random.default_rng(0).normal(size=(13, 5)).astype("float32")
 
 
+def test_a_contrastive_loss_sees_the_rows_of_both_replicas():
+    program = "from tests.training.test_trainer import on_two_replicas; on_two_replicas()"
+    succeeded(run(before=TWO_DEVICES, code=program))
+
+
+def on_two_replicas(strategy=None):
+    strategy = strategy or xe.choose_strategy()
+    assert strategy.num_replicas_in_sync == 2
+    with strategy.scope():
+        model = TwoHeads()
+    objective = model.objective("a", labelled_batches(), contrastive, accumulate=2)
+    assert_close(after_training(model, objective), contrastive_run())
+
+
+@pytest.mark.slow
 def test_a_classifier_and_permutation_lm_on_two_replicas_are_killed_and_resume_exactly(corpus_file, tmp_path):
     def part(name):
         program = "import sys; from tests.training.mixed import main; main(*sys.argv[1:])"

@@ -29,7 +29,9 @@ def pretrain(
         str | None,
         typer.Option("--from", metavar="MODEL", help="Go on from this model, rehearsing its tasks."),
     ] = None,
-    backbone: Annotated[str | None, typer.Option(metavar="xlnet|ernie", show_default="xlnet")] = None,
+    backbone: Annotated[
+        str | None, typer.Option(metavar="FAMILY", help="xlnet, ernie or distilbert.", show_default="xlnet")
+    ] = None,
     size: Annotated[str | None, typer.Option(metavar="tiny|small|base|large", show_default="small")] = None,
     tasks: Annotated[
         str | None,

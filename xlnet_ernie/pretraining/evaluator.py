@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import tensorflow as tf
+from scipy.special import entr
 
 from xlnet_ernie.corpus.prepared import PreparedCorpus
 from xlnet_ernie.errors import UserError
@@ -64,7 +65,7 @@ class HeldOut:
         groups = [np.bincount(labels[(parts == n)[:, None] & scored], minlength=1) for n in np.unique(parts)]
         return {
             "labels": count,
-            "chance_loss": float(sum(-(c[c > 0] * np.log(c[c > 0] / c.sum())).sum() for c in groups) / count),
+            "chance_loss": float(sum(c.sum() * entr(c / c.sum()).sum() for c in groups if c.any()) / count),
             "majority_accuracy": float(sum(counts.max() for counts in groups) / count),
         }
 

@@ -31,8 +31,6 @@ def add_heads(model: ReplicatedModel, task: Task) -> None:
     with model.replicas.strategy.scope():
         for each in task.objectives:
             model.add_head(each.name, each.make_head(model.backbone.config))
-    if hasattr(model.backbone, "query_embeddings"):
-        model.backbone.query_embeddings.trainable = True  # fine-tuning alone has no use for them
 
 
 class SelfSupervised(Objective):

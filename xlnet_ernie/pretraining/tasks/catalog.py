@@ -1,12 +1,10 @@
 """Tasks by name, for recipes, the command line and model folders."""
 
-import importlib
-import runpy
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from xlnet_ernie.errors import FileError, UserError, suggest
+from xlnet_ernie.errors import UserError, suggest
+from xlnet_ernie.plugins import import_class
 from xlnet_ernie.pretraining.tasks.capitalization import Capitalization
 from xlnet_ernie.pretraining.tasks.discourse_relation import DiscourseRelation
 from xlnet_ernie.pretraining.tasks.ir_relevance import IRRelevance
@@ -49,7 +47,7 @@ def make_task(spec: Task | str | Mapping[str, Any], own: Mapping[str, type[Task]
     name = str(options.pop("name"))
     known = {**BUILT_IN, **(own or {})}
     if own is None and ":" in name:
-        task_type = _import_task(name)
+        task_type = import_class(name, Task, "SentenceTask or TokenTask")
     elif name in known:
         task_type = known[name]
     else:
@@ -58,20 +56,3 @@ def make_task(spec: Task | str | Mapping[str, Any], own: Mapping[str, type[Task]
     if not isinstance(joined, list | tuple):
         raise UserError(f"{name}: join must be a list of tasks")
     return task_type.parse({**options, "join": [make_task(task, own) for task in joined]}, name)
-
-
-def _import_task(name: str) -> type[Task]:
-    place, _, class_name = name.rpartition(":")
-    if place.endswith(".py"):
-        if not Path(place).is_file():
-            raise FileError(place, "no such file")
-        members = runpy.run_path(place)
-    else:
-        try:
-            members = vars(importlib.import_module(place))
-        except (ModuleNotFoundError, TypeError, ValueError) as error:
-            raise UserError(f"cannot import the task {name}: {error}") from None
-    found = members.get(class_name)
-    if not (isinstance(found, type) and issubclass(found, Task)):
-        raise UserError(f"{place} has no subclass of SentenceTask or TokenTask named {class_name!r}")
-    return found
