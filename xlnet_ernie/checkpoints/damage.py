@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint
+from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.data.stored import peek_json, read_bytes, read_json
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.text.loading import PIPELINE_FILE
-from xlnet_ernie.text.tokenizer import CONFIG_FILE
+from xlnet_ernie.text.loading import PIPELINE_FILE, load_tokenizer
+from xlnet_ernie.text.tokenizer import CONFIG_FILE, Tokenizer
 from xlnet_ernie.text.unigram import MODEL_FILE
 from xlnet_ernie.text.wordpiece import VOCABULARY_FILE
 
@@ -67,6 +68,15 @@ def check_zeros(weights: Mapping[str, np.ndarray], tokens: int, path: Path, may_
             share = max(zeros.all(axis).mean() for axis in (0, 1)) if may_be_pruned else zeros.mean()
             if share > _MOST_ZEROS:
                 raise FileError(path, f"is damaged: {zeros.mean():.0%} of {name} is zero. Copy it again.")
+
+
+def read_tokenizer(folder: Path, config: EncoderConfig) -> Tokenizer:
+    """The folder's tokenizer, if the word table has a row for each of its tokens."""
+    tokenizer = load_tokenizer(folder)
+    if tokenizer.vocab_size > config.vocab_size:
+        sizes = f"its tokenizer has {tokenizer.vocab_size:,} tokens, and its model only {config.vocab_size:,}"
+        raise FileError(folder, sizes)
+    return tokenizer
 
 
 def check_vocabulary(folder: Path, tokens: int, rows: int, most_padding: float) -> None:

@@ -12,6 +12,7 @@ from xlnet_ernie.checkpoints.damage import (
     check_vocabulary,
     check_zeros,
     checksum,
+    read_tokenizer,
     settings_checksum,
 )
 from xlnet_ernie.checkpoints.hugging_face.registry import OPTIONAL, backbone_entries
@@ -20,6 +21,7 @@ from xlnet_ernie.checkpoints.source import (
     FORMAT_VERSION,
     MARKER,
     VOCABULARIES,
+    WEIGHTS,
     check_model_folder,
     check_replaceable,
 )
@@ -28,11 +30,10 @@ from xlnet_ernie.config import EncoderConfig, Settings, check_version
 from xlnet_ernie.data.stored import read_bytes, read_json, write_json
 from xlnet_ernie.errors import FileError
 from xlnet_ernie.files import as_path, atomic_folder, held
-from xlnet_ernie.text.loading import TOKENIZER_FILES, load_tokenizer
+from xlnet_ernie.text.loading import TOKENIZER_FILES
 from xlnet_ernie.text.tokenizer import Tokenizer
 from xlnet_ernie.text.unigram import MODEL_FILE
 
-WEIGHTS = "weights.safetensors"  # tensors are named backbone/NAME and heads/HEAD/NAME
 _REPORT_SIGN = b'<meta name="generator" content="xlnet-ernie report">'
 
 
@@ -108,15 +109,6 @@ def read_own_tokenizer(folder: Path) -> Tokenizer:
     tokenizer = read_tokenizer(folder, contents.encoder)
     if checksums is None:
         check_vocabulary(folder, tokenizer.vocab_size, contents.encoder.vocab_size, most_padding=0.01)
-    return tokenizer
-
-
-def read_tokenizer(folder: Path, config: EncoderConfig) -> Tokenizer:
-    """The folder's tokenizer, if the word table has a row for each of its tokens."""
-    tokenizer = load_tokenizer(folder)
-    if tokenizer.vocab_size > config.vocab_size:
-        sizes = f"its tokenizer has {tokenizer.vocab_size:,} tokens, and its model only {config.vocab_size:,}"
-        raise FileError(folder, sizes)
     return tokenizer
 
 

@@ -10,6 +10,7 @@ from xlnet_ernie.files import as_path, check_output_folder, contents
 
 FORMAT_VERSION = 2  # of our model folder
 MARKER = "xlnet_ernie.json"  # the settings of a folder that we wrote
+WEIGHTS = "weights.safetensors"  # tensors are named backbone/NAME and heads/HEAD/NAME
 FOREIGN_CONFIG = "config.json"  # the settings of a folder in Hugging Face layout
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]{0,95}", re.ASCII)

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
-from xlnet_ernie.checkpoints.hugging_face.torch_file import read_torch_file
+from xlnet_ernie.checkpoints.torch_file import read_torch_file
 from xlnet_ernie.data.stored import read_bytes, read_json
 from xlnet_ernie.errors import FileError
 

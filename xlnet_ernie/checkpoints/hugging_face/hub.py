@@ -6,8 +6,7 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import constants, errors
 
-from xlnet_ernie.checkpoints.folder import WEIGHTS
-from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG, MARKER
+from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG, MARKER, WEIGHTS
 from xlnet_ernie.checkpoints.tensor_files import INDEX, WEIGHT_FILES, shard_names
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.text.loading import TOKENIZER_FILES

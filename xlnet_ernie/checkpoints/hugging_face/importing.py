@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord, TaskRecord
-from xlnet_ernie.checkpoints.damage import check_finite, check_vocabulary, check_zeros
-from xlnet_ernie.checkpoints.folder import read_tokenizer
+from xlnet_ernie.checkpoints.damage import check_finite, check_vocabulary, check_zeros, read_tokenizer
 from xlnet_ernie.checkpoints.hugging_face.name_map import (
     ARCHITECTURES,
     LONGEST_WINDOW,
