@@ -33,6 +33,8 @@ def write_tables(root):
     rows = list(zip(TEXTS, LABELS, strict=True))
     for name in ("reviews.csv", "train.csv", "test.csv", "new.csv"):
         (root / name).write_text("text,label\n" + "".join(f"{text},{label}\n" for text, label in rows))
+    counts = "".join(f"{text},{text.count('river')}\n" for text in TEXTS)
+    (root / "counts.csv").write_text("text,label\n" + counts)
     sheet = (book := openpyxl.Workbook()).active
     for row in [("text", "label"), *rows, ("not yet labelled", None)]:
         sheet.append(row)

@@ -19,7 +19,7 @@ from xlnet_ernie.checkpoints.checkpoint import HeadRecord, Pooling
 from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.data.readers import reader_of
 from xlnet_ernie.data.repeats import normalised
-from xlnet_ernie.errors import UserError
+from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.finetuning.rows import Rows
 from xlnet_ernie.layers.basic import Linear, Tensor
 from xlnet_ernie.layers.randomness import Dropout
@@ -89,7 +89,7 @@ class Head(keras.Layer):
     def read_file(
         cls, path: Path, columns: Columns, labelled: bool = True, limit: int | None = None, **known: Any
     ) -> Iterable[Any]:
-        """A dictionary or a dataclass for each row. `known` is what a trained head holds the file to."""
+        """A dictionary or a dataclass for each row. `known` is what a head holds the file to."""
         if cls.reads is None:
             raise UserError(f"{cls.__name__} reads no files: give it `reads` or `read_file`")
         read = reader_of(cls.reads)
@@ -99,7 +99,9 @@ class Head(keras.Layer):
     @classmethod
     def read_training(cls, path: Path, columns: Columns, limit: int | None) -> Rows:
         """A training file. A task may refuse one that has nothing to teach."""
-        return Rows(cls.read_file(path, columns, True, limit))
+        if not (rows := Rows(cls.read_file(path, columns, True, limit, pair=cls.pair or None))):
+            raise FileError(path, "has no rows")
+        return rows
 
     def read(self, path: Path, columns: Columns, limit: int | None = None, labelled: bool = True) -> Rows:
         """A file to score or to predict, held to what this head takes."""

@@ -125,6 +125,8 @@ class TaskModel(TextEncoder, FittedModel):
             with self.replicas.strategy.scope():
                 view = EncoderView(self.backbone, self.tokenizer, **window)
                 head = head_type(head)(view, name=name, **settings)
+        if isinstance(head, Head):
+            head.name = name
         if self.heads and name in ("serving_default", "embed"):
             raise UserError(f"every export has a signature named {name}: give the head another name")
         before = self._parts_read() if self.heads else (True, True)
@@ -158,6 +160,15 @@ class TaskModel(TextEncoder, FittedModel):
     @property
     def padding_label(self) -> int | None:
         return self.head.padding_label
+
+    @property
+    def max_unknown(self) -> float:
+        """The share of a labelled dataset's tokens that may be unknown."""
+        return self.head.max_unknown
+
+    @max_unknown.setter
+    def max_unknown(self, share: float) -> None:
+        self.head.max_unknown = share
 
     def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write a model folder. Of several workers, only the chief does."""
@@ -267,12 +278,13 @@ class TaskModel(TextEncoder, FittedModel):
     def signatures(self) -> dict[str, Signature]:
         own = {name: head.signature() for name, head in self.task_heads().items()}
         if own:
-            own["serving_default"] = own.pop(next(iter(own)))
+            own["serving_default"] = own.pop(self.head.name)
         return super().signatures() | own
 
     def description(self) -> dict[str, Any]:
-        first, *others = [(name, x.description()) for name, x in self.task_heads().items()] or [("", {})]
-        return super().description() | first[1] | ({"heads": dict(others)} if others else {})
+        others = {name: head.description() for name, head in self.task_heads().items()}
+        first = others.pop(self.head.name) if others else {}
+        return super().description() | first | ({"heads": others} if others else {})
 
     def views(self) -> list[EncoderView]:
         return [*super().views(), *(head.encoder for head in self.task_heads().values())]

@@ -97,7 +97,7 @@ def finetune(run: FineTuningRun) -> dict[str, float]:
         with strategy.scope(), precision(run.precision):
             model = model_for(task, start, rows, **windows)
         del start
-        model.head.max_unknown = run.max_unknown
+        model.max_unknown = run.max_unknown
         metrics = _train(model, _sides(model, rows, run, version_1), run, version_1)
         model.replicas.wait_for_all()
     return metrics
