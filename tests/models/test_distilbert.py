@@ -38,7 +38,8 @@ def test_the_whole_path_from_hugging_face_layout_and_back(cli, tmp_path):
     expected = model.classify(texts, pairs)["probabilities"]
 
     version = xe.export(model, tmp_path / "export")
-    assert (form := read_faster_form(version)) is not None
+    form = read_faster_form(version)
+    assert form is not None
     served = GraphModel(version, form).run("serving_default", {"text": texts, "text_pair": pairs})
     np.testing.assert_allclose(served["probabilities"], expected, atol=1e-5)
 

@@ -44,7 +44,7 @@ def test_choices_keep_the_end_of_the_question(backbone, windows):
     ending = tf.minimum(tokens[:, -1:].values.row_lengths(), 8)
     whole = [tokens.merge_dims(1, 2), model.tokenizer.tokenize(options)]
     expected = lay_out(whole, backbone, model.tokenizer.special, 16, windows, ending=ending)
-    features, _, truncated = model._options(texts, options[:, None])
+    features, _, truncated = model.head._options(texts, options[:, None])
     assert as_lists(features, truncated) == as_lists(*expected)
 
 
@@ -58,5 +58,5 @@ def test_no_long_text_is_tokenized_whole(monkeypatch):
 
     monkeypatch.setattr(type(start.tokenizer), "tokenize", counting)
     xe.TextEncoder.from_pretrained(start, max_length=16).view.features([text, text])
-    xe.MultipleChoice.from_pretrained(start, max_length=16)._options(text + "\n" + text, text[:, None])
+    xe.MultipleChoice.from_pretrained(start, max_length=16).head._options(text + "\n" + text, text[:, None])
     assert 0 < sum(sizes) < 10_000

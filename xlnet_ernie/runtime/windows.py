@@ -90,16 +90,14 @@ class DocumentReader:
         if not config.relative:
             raise UserError("reading a whole document needs recurrent memory, which only xlnet has")
         ending = self._backbone.layout(parts=1)[1:]
-        ids = np.append(token_ids, [getattr(self._special, str(piece.holds)) for piece in ending]).astype(
-            np.int32
-        )
+        special_ids = [getattr(self._special, str(piece.holds)) for piece in ending]
+        ids = np.append(token_ids, special_ids).astype(np.int32)
         segments = np.zeros_like(ids)
         segments[-len(ending) :] = [piece.segment for piece in ending]
 
         hidden = np.empty((len(ids), config.width), np.float32)
-        memory = RecurrentMemory(mem_len, dtype=self._backbone.dtype_policy).empty(
-            1, config.layers, config.width
-        )
+        recurrence = RecurrentMemory(mem_len, dtype=self._backbone.dtype_policy)
+        memory = recurrence.empty(1, config.layers, config.width)
         for start in range(0, len(ids), segment_length):
             here = slice(start, start + segment_length)
             hidden[here], memory = self._step(

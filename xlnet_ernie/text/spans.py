@@ -58,6 +58,8 @@ _COLLOCATION = re.compile(rb"pp{0,2}.")
 # N: a name. -: the dot inside a foreign name. i: an idiom or set phrase. n: a noun. x: another Chinese word.
 _CHINESE_NAME = re.compile(rb"[Nnx](?:-[Nnx])+|N{1,3}")
 _CHINESE_PHRASE = re.compile(rb"i|n{2,3}")
+
+# A lexicon's file
 LONGEST_LINE = 200  # characters
 _KINDS: dict[str, SpanKind] = {"entity": "entity", "phrase": "phrase"}
 _KIND_AT_THE_END = re.compile(r"(.*?)(?:[,;|，]|  ) *\"?(entity|phrase)\"?[,; ]*", re.IGNORECASE)

@@ -19,6 +19,7 @@ _KINDS = {"Lu": CAPITAL, "Lt": CAPITAL, "Nd": DIGIT, "Cc": SPACE}
 _KINDS |= dict.fromkeys(("Ll", "Lm", "Lo", "Mn", "Mc", "Me"), LETTER)
 _KINDS |= dict.fromkeys(("Zs", "Zl", "Zp"), SPACE)
 _PLACE_WEIGHTS = np.cumprod(np.full(64, 0x9E3779B97F4A7C15, np.uint64))
+
 LONGEST_SENTENCE = 1_000  # characters; lists and text without punctuation are cut at this length
 _AFTER_A_STOP = re.compile(r"[.!?] +[a-z]")
 _LAST_PAUSE = re.compile(r".*[\s,;，；、]", re.DOTALL)

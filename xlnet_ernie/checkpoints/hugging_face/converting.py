@@ -66,7 +66,8 @@ def write_hugging_face(
         settings |= _fine_tuned_settings(head)
         architecture = ARCHITECTURES[head.task]
         left_out.remove(head.name)
-    settings["architectures"] = [names.class_name + architecture]
+    class_name = names.class_name + architecture
+    settings["architectures"] = [class_name]
 
     with (
         held(folder),
@@ -76,7 +77,7 @@ def write_hugging_face(
         limit = config.position_limit or LONGEST_WINDOW
         write_hugging_face_tokenizer(checkpoint.tokenizer, staging, config.backbone, limit)
         write_json(staging / FOREIGN_CONFIG, settings)
-    log.info("Wrote %s as %s", folder, settings["architectures"][0])
+    log.info("Wrote %s as %s", folder, class_name)
     if left_out:
         log.info("These heads were left out: %s%s", ", ".join(left_out), advice)
 
