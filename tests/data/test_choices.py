@@ -1,9 +1,12 @@
 import pytest
 
 from tests.data.forms import as_csv, as_json_lines
-from xlnet_ernie.data.choices import Choice, read_choices
+from xlnet_ernie.data.choices import Choice, open_choices
 from xlnet_ernie.data.columns import Columns, NoLabelsError
+from xlnet_ernie.data.reading import announcing
 from xlnet_ernie.errors import FileError
+
+read_choices = announcing(open_choices)
 
 PASSAGE = "Ann has a red car.\nShe drives it daily."
 ROWS = [("What colour is it?", ["red", "blue", "pale green"], 0), ("How many cars?", ["2", "3", "just 1"], 2)]

@@ -5,8 +5,11 @@ import pytest
 from tests.data.forms import as_csv, as_json_lines
 from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.data.questions import open_questions
-from xlnet_ernie.data.tagged import read_tagged
+from xlnet_ernie.data.reading import announcing
+from xlnet_ernie.data.tagged import open_tagged
 from xlnet_ernie.errors import FileError, UserError
+
+read_tagged = announcing(open_tagged)
 
 ENGLISH = [
     "Hi,\r\nJosé 😀 met us in <Oslo> today",

@@ -5,8 +5,11 @@ import pytest
 from tests.data.forms import as_csv, as_json_lines
 from xlnet_ernie.data import decoding
 from xlnet_ernie.data.columns import Columns, NoLabelsError
-from xlnet_ernie.data.questions import Answer, Question, locate, open_questions, read_questions
+from xlnet_ernie.data.questions import Answer, Question, locate, open_questions
+from xlnet_ernie.data.reading import announcing
 from xlnet_ernie.errors import FileError
+
+read_questions = announcing(open_questions)
 
 CONTEXT = "The stone was one of two, and one was lost in 1998 [1]."
 ROWS = [("How many were lost?", "one", 30), ("When was it?", "1998", 46), ("Which source?", "[1]", 51)]

@@ -2,8 +2,11 @@ import pytest
 
 from tests.data.forms import as_csv
 from xlnet_ernie.data.columns import Columns, NoLabelsError
-from xlnet_ernie.data.scores import Scored, read_ranked, read_scored
+from xlnet_ernie.data.reading import announcing
+from xlnet_ernie.data.scores import Scored, open_ranked, read_scored
 from xlnet_ernie.errors import FileError
+
+read_ranked = announcing(open_ranked)
 
 
 def table(cells, separator="\t"):

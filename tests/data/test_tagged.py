@@ -4,8 +4,11 @@ import pytest
 
 from tests.data.forms import as_csv, as_json_lines, as_workbook
 from xlnet_ernie.data.columns import Columns, NoLabelsError
-from xlnet_ernie.data.tagged import Entity, Tagged, open_tagged, read_tagged
+from xlnet_ernie.data.reading import announcing
+from xlnet_ernie.data.tagged import Entity, Tagged, open_tagged
 from xlnet_ernie.errors import FileError
+
+read_tagged = announcing(open_tagged)
 
 SENTENCES = [
     [("Ann", "B-PER"), ("Lee", "I-PER"), ("is", "O"), ("#", "O"), ("1", "O"), (",", "O"), ("text", "O")],

@@ -12,7 +12,7 @@ from zlib import crc32
 
 from xlnet_ernie.data.column_finder import Fields
 from xlnet_ernie.data.columns import AUTO, Columns, NoLabelsError
-from xlnet_ernie.data.reading import Reading, Roles, announcing, drop_skipped, first, in_cell, refuse_blank
+from xlnet_ernie.data.reading import Reading, Roles, drop_skipped, first, in_cell, refuse_blank
 from xlnet_ernie.data.tables.formats import read_table
 from xlnet_ernie.data.tables.names import ANSWERS, OPTIONS, PASSAGES, QUESTIONS, normal, pick
 from xlnet_ernie.data.tables.records import unnest
@@ -48,6 +48,12 @@ class Option(NamedTuple):
     text: str
     key: str  # as the file calls it, or else its letter
     place: int  # from 0, counting empty options too
+
+    def name(self, way: str) -> str:
+        """What an answer calls it, in one of the `_WAYS`."""
+        if way == "text":
+            return self.text
+        return _key(self.key) if way == "letter" else str(self.place + int(way))
 
 
 @dataclass(frozen=True)
@@ -104,39 +110,30 @@ def open_choices(
     path: str | Path, columns: Columns = AUTO, *, labelled: bool = True, limit: int | None = None
 ) -> Reading[Choice]:
     """Every question, or the first `limit`. `columns` names the question, the passage and the answer."""
-    columns.refuse(path, "choice", "skip_labels", "offsets")
-    if columns.blank_labels == "none":
-        raise FileError(path, "--blank-labels none does not apply to choice, where each row needs an answer")
+    columns.check(path, "choice")
     table = read_table(path, columns, labelled=labelled, reshape=_flat_questions)
     passage, question, found, answer = _find_columns(Fields(table, columns), columns.label_separator)
-    if labelled:
-        if answer is None or all(row.cell(answer) in ("", "-1") for row in table.rows):
-            raise NoLabelsError(table.path, "has no answers. If it does, name their column with --label.")
+    if not labelled:
+        answer = None
+    elif answer is None or all(row.cell(answer) in ("", "-1") for row in table.rows):
+        raise NoLabelsError(table.path, "has no answers. If it does, name their column with --label.")
+    else:
         drop_skipped(table, in_cell(table, answer), columns)
         refuse_blank(table, table.rows, in_cell(table, answer), f"answer in {table.describe(answer)}")
     options = [found.of(row) for row in table.rows]  # a limit must not change what an answer means
     labels: Sequence[int | None] = [None] * len(options)
     notes: dict[str, str | int] = {}
-    if labelled and answer is not None:
+    if answer is not None:
         notes["answers"], labels = _right_options(table, answer, options, found, columns.answers_from)
-    choices = [
-        Choice(
-            _text(table, row, passage, question), tuple(o.text for o in listed), label, row.line, row.number
-        )
-        for row, listed, label in zip(first(table.rows, limit), options, labels, strict=False)
-    ]
+    choices = []
+    for row, listed, label in zip(first(table.rows, limit), options, labels, strict=False):
+        texts = tuple(option.text for option in listed)
+        choices.append(Choice(_text(table, row, passage, question), texts, label, row.line, row.number))
     if labelled and not any(choice.text for choice in choices):
         raise FileError(table.path, "has no questions. If it does, name their column with --text.")
     table.warn([row for row, c in zip(table.rows, choices, strict=False) if not c.text], "the text is empty")
-    roles: Roles = {
-        "text": [passage, question],
-        "choices": [*found.columns],
-        "label": [answer if labelled else None],
-    }
+    roles: Roles = {"text": [passage, question], "choices": [*found.columns], "label": [answer]}
     return Reading(choices, table, roles, notes)
-
-
-read_choices = announcing(open_choices)
 
 
 def _flat_questions(record: Any) -> list[Any]:
@@ -169,15 +166,14 @@ def _find_columns(
     if answer is None:
         answer = _answer_by_content(fields)
     if question is None and not table.names:
-        prose = [column for column in fields.free if column.wordy]
+        prose = fields.prose
         question = fields.only(prose[:1], "question", "--text")
         if passage is None and len(prose) > 1 and _asks(prose[1]) and not _asks(prose[0]):
             passage, question = question, fields.take(prose[1])
     options = _find_options(fields, question, answer, separator)
-    prose = [column for column in fields.free if column.wordy]
     if question is None and passage is None:
-        question = fields.only(prose, "question", "--text")
-    elif passage is None and fields.text is None and (long := list(filter(_may_be_passage, prose))):
+        question = fields.only(fields.prose, "question", "--text")
+    elif passage is None and fields.text is None and (long := list(filter(_may_be_passage, fields.prose))):
         advice = "If so, name it with --text-pair. If there is none, name the question with --text."
         raise fields.error("the passage may be in", advice, long)
     return passage, question, options, answer
@@ -207,17 +203,10 @@ def _right_options(
     """How the answers are written, and each one's index. One way must fit the whole file."""
     cells = [row.cell(column) for row in table.rows]
     keys = [_key(cell) for cell in cells]
-    ways = {
-        "text": [_index(cell, [o.text for o in listed]) for cell, listed in zip(cells, options, strict=True)],
-        "letter": [
-            _index(key, [_key(o.key) for o in listed]) for key, listed in zip(keys, options, strict=True)
-        ],
-    }
-    for base in (0, 1):
-        ways[str(base)] = [
-            _index(key, [str(o.place + base) for o in listed])
-            for key, listed in zip(keys, options, strict=True)
-        ]
+    ways = {}
+    for way in _WAYS:
+        answers = zip(cells if way == "text" else keys, options, strict=True)
+        ways[way] = [_index(answer, [option.name(way) for option in listed]) for answer, listed in answers]
     if chosen is not None or source.shuffle:
         way = "text" if source.shuffle else str(chosen)
         ways = {way: ways[way]}
@@ -231,9 +220,8 @@ def _right_options(
         problem = f"the answer {shorten(cells[at])!r} is none of its {len(options[at])} options{how}"
         raise table.error(table.rows[at], f"{problem} (rows like this: {count:,})")
     if any(ways[way] != ways[fitting[0]] for way in fitting):
-        problem = (
-            f"the answers in {table.describe(column)} could be {' or '.join(map(_WAYS.__getitem__, fitting))}"
-        )
+        meanings = " or ".join(_WAYS[way] for way in fitting)
+        problem = f"the answers in {table.describe(column)} could be {meanings}"
         advice = " or ".join(f"--answers-from {way}" for way in fitting)
         raise table.error(table.rows[0], f"{problem}. Give {advice}.")
     return _WAYS[fitting[0]], ways[fitting[0]]
@@ -267,10 +255,10 @@ def _find_options(
         return OptionColumns(table, [answer, *map(fields.take, wrong)], shuffle=True)
     if family := _numbered(fields):
         return OptionColumns(table, list(map(fields.take, family)))
-    if lists := [column for column in fields.free if table.holds_lists(column.index)]:
-        if len(lists) == 1:
-            return OptionColumns(table, [fields.take(lists[0])])
-    elif not table.names and (rest := [c for c in fields.free if c.index > (question or 0)]):
+    lists = [column for column in fields.free if table.holds_lists(column.index)]
+    if len(lists) == 1:
+        return OptionColumns(table, [fields.take(lists[0])])
+    if not lists and not table.names and (rest := [c for c in fields.free if c.index > (question or 0)]):
         return OptionColumns(table, list(map(fields.take, rest)), separator=separator)
     advice = "Call their columns A, B, C or option1, option2, option3, or list them under 'choices'."
     raise fields.error("has no options to choose from", advice)

@@ -98,6 +98,10 @@ class Fields(TableColumns):
         """The unused columns that hold something, other than ids."""
         return [column for column in self.unused if column.values and not is_identifier(column.name)]
 
+    @property
+    def prose(self) -> list[Column]:
+        return [column for column in self.free if column.wordy]
+
     def take(self, column: Column) -> int:
         self.unused.remove(column)
         return column.index
@@ -160,7 +164,7 @@ class ColumnFinder(TableColumns):
         plausible = [c for c in holds_known or self._free if c.brief or c.repeats or self._has_several(c)]
         found = _named(plausible, LABELS) or holds_known or self._like_classes()
         found = self._with_named_labels(found, by_model=bool(holds_known))
-        if all(map(self._is_empty, found)):
+        if self._are_empty(found):
             raise self._no_labels()
         if len(found) > 1:
             found = [c for c in found if not (c.fractional and last_word(c.name) == "score")] or found
@@ -185,7 +189,7 @@ class ColumnFinder(TableColumns):
         faulty = [c for c in certain if all(map(is_missing, c.values)) or any(map(NUMBER.match, c.values))]
         found = [column for column in certain if column in numbers] or faulty or _named(numbers, SCORES)
         found = found or certain or [column for column in numbers if not column.counts_up]
-        if all(map(self._is_empty, found)) or len(self._all) == 1:
+        if self._are_empty(found) or len(self._all) == 1:
             raise self._no_labels("scores")
         found = [column for column in found if not column.codes] or found
         if len(found) > 1:
@@ -218,9 +222,8 @@ class ColumnFinder(TableColumns):
             found = [c for c in others if _conflicts(rows, labels, text, c.index) <= conflicts / 2]
         if found:
             second, only = (_as_choice(column) for column in (found[0], self._all[text]))
-            advice = (
-                f"To read a pair, give --text {only} --text-pair {second}. For one text, give --text {only}."
-            )
+            advice = f"To read a pair, give --text {only} --text-pair {second}."
+            advice += f" For one text, give --text {only}."
             raise self.error("the label may depend on a second text, in", advice, found)
 
     def _with_named_labels(self, found: list[Column], by_model: bool) -> list[Column]:
@@ -246,8 +249,8 @@ class ColumnFinder(TableColumns):
         marks = [column for column in keyed if column.binary or column.name.startswith("cats.")]
         return keyed if marks == keyed and len(keyed) > 1 else []
 
-    def _is_empty(self, column: Column) -> bool:
-        return not any(row.cell(column.index) for row in self.table.rows)
+    def _are_empty(self, columns: list[Column]) -> bool:
+        return not any(row.cell(column.index) for column in columns for row in self.table.rows)
 
     def _take(self, taken: Column) -> int:
         self._free = [column for column in self._free if column is not taken]
@@ -299,9 +302,8 @@ class ColumnFinder(TableColumns):
         return next((found for found in readings if len(found) >= wanted), usable if wanted == 1 else wordy)
 
     def _unnamed_texts(self, pair: bool | None) -> list[Column]:
-        named = _named(
-            [c for c in self._free if not c.nested and (not c.numeric or len(self._all) == 1)], TEXTS
-        )
+        plain = [c for c in self._free if not c.nested and (not c.numeric or len(self._all) == 1)]
+        named = _named(plain, TEXTS)
         found = named if named and not pair else self._like_text(2 if pair else 1)
         if not found and len(self._all) == 1:
             found = [column for column in self._all if column is not self._label]

@@ -6,13 +6,19 @@ from pathlib import Path
 
 from xlnet_ernie.errors import FileError, UserError
 
+# The choices that only some tasks read.
 _ONLY_FOR = {
+    "text_pair": ("classify", "regress", "rank", "qa", "choice"),
+    "skip_labels": ("classify", "regress", "rank"),
+    "label_separator": ("classify", "choice"),
+    "offsets": ("tag", "qa"),
     "keep_labels": ("classify", "tag"),
     "merge_labels": ("classify", "tag"),
     "single_label": ("classify",),
     "answers_from": ("choice",),
     "not_relevant": ("rank",),
 }
+_NEEDED_IN_EACH_ROW = {"regress": "a score", "choice": "an answer"}
 
 
 class NoLabelsError(FileError):
@@ -63,12 +69,16 @@ class Columns:
         chosen = (self.text, self.text_pair, self.label, *str(self.label or "").split(","))
         return [str(name) for name in chosen if name and not re.fullmatch(r"[\d, -]+", str(name))]
 
-    def refuse(self, path: str | Path, task: str, *fields: str) -> None:
-        """A flag that a reader would ignore is an error."""
-        for field in (*fields, *(field for field, tasks in _ONLY_FOR.items() if task not in tasks)):
-            if (given := getattr(self, field)) is not False and given not in (None, "", ()):
+    def check(self, path: str | Path, task: str) -> None:
+        """A flag that the task's reader would ignore is an error."""
+        for field, tasks in _ONLY_FOR.items():
+            given = getattr(self, field)
+            if task not in tasks and given is not False and given not in (None, "", ()):
                 flag = {"skip_labels": "skip_label", "keep_labels": "keep_label"}.get(field, field)
                 raise FileError(path, f"--{flag.replace('_', '-')} does not apply to {task}")
+        if self.blank_labels == "none" and task in _NEEDED_IN_EACH_ROW:
+            reason = f"where each row needs {_NEEDED_IN_EACH_ROW[task]}"
+            raise FileError(path, f"--blank-labels none does not apply to {task}, {reason}")
 
 
 AUTO = Columns()  # leaves everything to be found

@@ -46,7 +46,7 @@ def open_examples(
     takes two texts, and `multi_label` whether it gives several labels; None leaves each to the file.
     A label outside `known_labels` is an error.
     """
-    columns.refuse(path, "classify", "offsets")
+    columns.check(path, "classify")
     known = set(known_labels or ())
     table = table_of_texts(path, columns, labelled, pair, known)
     finder = ColumnFinder(table, columns, several_labels=True)
@@ -166,14 +166,13 @@ class LabelCells:
         if not self.listed or not all(truth(name) is not None for names in lists for name in names):
             return lists
         filled = [(row, names) for row, names in zip(rows, lists, strict=True) if names]
+        width = len(filled[0][1]) if filled else 1
         # Were 0 and 1 the classes, no list would repeat one, nor would every list have both.
-        if uneven := [row for row, names in filled if len(names) != len(filled[0][1])]:
+        if uneven := [row for row, names in filled if len(names) != width]:
             if any(len(set(names)) < len(names) for _, names in filled):
-                raise self._table.error(
-                    uneven[0], f"must list {len(filled[0][1])} marks, as the first row does"
-                )
+                raise self._table.error(uneven[0], f"must list {width} marks, as the first row does")
             return lists
-        if not filled or len(filled[0][1]) == 1:
+        if width == 1:
             return lists
         problem = "reading lists of 0 and 1 as a mark for each class, and numbering these from 0."
         self._table.warn(rows[:1], problem)

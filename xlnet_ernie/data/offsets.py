@@ -101,6 +101,7 @@ class Mark(NamedTuple):
     end: int | None  # an answer has none: its words say how long it is
     words: str | None  # what the file says stands there
     row: Row
+    label: str = ""  # an entity's type
 
     def place(self, how: Convention) -> Place | None:
         """None if the text has no such span."""

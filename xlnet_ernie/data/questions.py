@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from xlnet_ernie.data.column_finder import Fields
 from xlnet_ernie.data.columns import AUTO, Columns, NoLabelsError
 from xlnet_ernie.data.offsets import Convention, Mark, Ruler, find_convention, parse_offsets, whole_matches
-from xlnet_ernie.data.reading import Reading, Roles, announcing, first, is_null, settle_blanks
+from xlnet_ernie.data.reading import Reading, Roles, first, is_null, settle_blanks
 from xlnet_ernie.data.tables.formats import read_table
 from xlnet_ernie.data.tables.names import ANSWERS, PASSAGES, QUESTIONS, normal, pick
 from xlnet_ernie.data.tables.records import unnest
@@ -43,17 +43,12 @@ class _Asked(NamedTuple):
     context: Ruler
     given: list[tuple[str, int | None]] | None  # each answer's text and offset; None if they are left blank
 
-    def marks(self) -> list[Mark]:
-        return [
-            Mark(self.context, at, None, text, self.row) for text, at in self.given or () if at is not None
-        ]
-
 
 def open_questions(
     path: str | Path, columns: Columns = AUTO, *, labelled: bool = True, limit: int | None = None
 ) -> Reading[Question]:
     """Every question, or the first `limit`. `columns` names the question, the context and the answer."""
-    columns.refuse(path, "qa", "skip_labels", "label_separator")
+    columns.check(path, "qa")
     table = read_table(path, columns, labelled=labelled, reshape=_flat_questions)
     question, context, answer, start, impossible = _find_columns(table, columns)
     if not labelled:
@@ -70,7 +65,12 @@ def open_questions(
     asked = settle_blanks(
         table, asked, lambda each: each.row if each.given is None else None, columns.blank_labels, "no answer"
     )
-    marks = [mark for each in asked for mark in each.marks()]
+    marks = [
+        Mark(ruler, offset, None, text, row)
+        for row, _, ruler, given in asked
+        for text, offset in given or ()
+        if offset is not None
+    ]
     how = find_convention(table, marks, parse_offsets(columns.offsets))
     questions = []
     repaired: list[Row] = []
@@ -94,9 +94,6 @@ def open_questions(
         return Reading(questions, table, roles)
     notes: dict[str, str | int] = {"offsets_repaired": len(repaired), "answers_lost": len(lost)}
     return Reading(questions, table, roles, notes if how == Convention() else notes | {"offsets": str(how)})
-
-
-read_questions = announcing(open_questions)
 
 
 def locate(text: str, context: str, given: int | None) -> Answer:
@@ -129,7 +126,7 @@ def _find_columns(table: Table, columns: Columns) -> tuple[int, int, int | None,
     context = fields.named((*PASSAGES, "text"), fields.pair)
     start, impossible = fields.named(_STARTS), fields.named(_IMPOSSIBLE)
     if context is None:
-        prose = sorted((c for c in fields.free if c.wordy), key=lambda column: column.length)
+        prose = sorted(fields.prose, key=lambda column: column.length)
         enough = len(prose) > (question is None)
         context = fields.only(prose[-1:] if enough else [], "context", "--text-pair")
     sample = table.rows[:200]
@@ -143,7 +140,7 @@ def _find_columns(table: Table, columns: Columns) -> tuple[int, int, int | None,
         if inside and question is None:  # under familiar names, a title would pass for the answer
             answer = fields.only(inside, "answer", "--label")
     if question is None:
-        question = fields.only([c for c in fields.free if c.wordy], "question", "--text")
+        question = fields.only(fields.prose, "question", "--text")
     if start is None and answer is not None:
         hits = Counter(
             column.index

@@ -43,16 +43,13 @@ def open_ranked(
     path: str | Path, columns: Columns = AUTO, *, labelled: bool = True, limit: int | None = None
 ) -> Reading[Scored]:
     """Rows of a query (`text`), a candidate (`text_pair`) and its relevance."""
-    columns.refuse(path, "rank", "label_separator", "offsets")
+    columns.check(path, "rank")
     table = table_of_texts(path, columns, labelled, pair=True)
     if (spread := _spread_candidates(table, columns, labelled)) is None:
         return _reading(table, columns, labelled, True, limit, ranks=True)
     in_order = replace(columns, text="1", text_pair="2", label=None)
     found = _reading(spread[0], in_order, labelled, True, limit, ranks=True)
     return replace(found, table=replace(table, left_out=found.table.left_out), roles=spread[1])
-
-
-read_ranked = announcing(open_ranked)
 
 
 def open_scored(
@@ -64,9 +61,7 @@ def open_scored(
     limit: int | None = None,
 ) -> Reading[Scored]:
     """Every row of a table, or the first `limit`. `pair` says whether a trained model takes two texts."""
-    columns.refuse(path, "regress", "label_separator", "offsets")
-    if columns.blank_labels == "none":
-        raise FileError(path, "--blank-labels none does not apply to regress, where each row needs a score")
+    columns.check(path, "regress")
     return _reading(table_of_texts(path, columns, labelled, pair), columns, labelled, pair, limit)
 
 
@@ -83,7 +78,14 @@ def _reading(
     if label is not None:
         drop_skipped(table, in_cell(table, label), columns)
         refuse_total(table, text, label)
-        scores = (_grades if ranks else _scores)(table, first(table.rows, limit), label, columns)
+        rows = first(table.rows, limit)
+        if columns.blank_labels != "none":
+            what = f"{'grade' if ranks else 'score'} in {table.describe(label)}"
+            refuse_blank(table, rows, in_cell(table, label), what, "not relevant" if ranks else "")
+        numbers = _numbers(table, rows, label)
+        if ranks:
+            numbers = _grades(table, label, numbers, columns.not_relevant or 0)
+        scores = numbers[: len(rows)]
         if pair is None and text_pair is None:
             finder.refuse_second_text(text, scores)
     if ranks and not (columns.text or columns.text_pair):
@@ -92,29 +94,16 @@ def _reading(
     return Reading(scored, table, {"text": [text], "text_pair": [text_pair], "label": [label]})
 
 
-def _scores(table: Table, rows: list[Row], column: int, columns: Columns) -> list[float]:
-    refuse_blank(table, rows, in_cell(table, column), f"score in {table.describe(column)}")
-    return _numbers(table, rows, column)[: len(rows)]
-
-
-def _grades(table: Table, rows: list[Row], column: int, columns: Columns) -> list[float]:
-    """Counted so that a grade above 0 is relevant."""
-    if columns.blank_labels != "none":
-        refuse_blank(
-            table, rows, in_cell(table, column), f"grade in {table.describe(column)}", "not relevant"
-        )
-    numbers = zip(table.rows, _numbers(table, rows, column), strict=True)
-    zero = columns.not_relevant or 0
-    grades = [number - zero if row.cell(column) else 0.0 for row, number in numbers]
+def _grades(table: Table, column: int, numbers: list[float], zero: float) -> list[float]:
+    """Counted from `zero`, so that a grade above 0 is relevant."""
+    grades = [n - zero if row.cell(column) else 0.0 for row, n in zip(table.rows, numbers, strict=True)]
     if not any(grade <= 0 for grade in grades):
         least = min(filter(math.isfinite, grades))
-        lowest = zero + least
-        problem = f'no grade says "not relevant": the lowest is {lowest:g}, so any order would be right.'
-        advice = (
-            f"If {lowest:g} means that, give --not-relevant {lowest:g}. If not, add irrelevant candidates."
-        )
+        lowest = f"{zero + least:g}"
+        problem = f'no grade says "not relevant": the lowest is {lowest}, so any order would be right.'
+        advice = f"If {lowest} means that, give --not-relevant {lowest}. If not, add irrelevant candidates."
         raise table.error(table.rows[grades.index(least)], f"{problem} {advice}")
-    return grades[: len(rows)]
+    return grades
 
 
 def _numbers(table: Table, rows: list[Row], column: int) -> list[float]:
@@ -198,9 +187,8 @@ def _spread_candidates(table: Table, columns: Columns, labelled: bool) -> tuple[
     good, bad = ([c for c in texts if name.fullmatch(normal(c.name))] for name in (_POSITIVE, _NEGATIVE))
     if fields.pair is None and fields.label is None:
         if not table.names and query is None and _is_triplet(table, fields.free):
-            table.warn(
-                table.rows[:1], "reading three texts as a query, a relevant one and an irrelevant one."
-            )
+            problem = "reading three texts as a query, a relevant one and an irrelevant one."
+            table.warn(table.rows[:1], problem)
             query, good, bad = fields.free[0].index, fields.free[1:2], fields.free[2:]
         if good and bad:
             grades = {column.index: "1" if column in good else "0" for column in good + bad}
@@ -213,7 +201,7 @@ def _spread_candidates(table: Table, columns: Columns, labelled: bool) -> tuple[
     if listed is None or not table.holds_lists(listed):
         return None
     if query is None:
-        query = fields.only([c for c in fields.free if c.wordy], "query", "--text")
+        query = fields.only(fields.prose, "query", "--text")
     roles: Roles = {"text": [query], "text_pair": [listed], "label": [marks]}
     return _spread(table, query, {listed: ""}, marks), roles
 

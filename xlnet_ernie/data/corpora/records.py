@@ -112,9 +112,8 @@ def read_column(path: Path, text: str | None, encoding: str | None) -> Iterator[
     # As in SQuAD's files, where the only plain column holds the titles.
     for nested in table.nested if text is None else table.nested & {column}:
         values = (table.value(row, nested) for row in table.rows if row.cell(nested))
-        if any(
-            isinstance(item, list | dict) for value in values if isinstance(value, list) for item in value
-        ):
+        items = (item for value in values if isinstance(value, list) for item in value)
+        if any(isinstance(item, list | dict) for item in items):
             advice = "Name a column of plain texts with --text, or save the texts as JSON Lines."
             raise FileError(path, f"has further records inside {table.describe(nested)}. {advice}")
     for row in table.rows:

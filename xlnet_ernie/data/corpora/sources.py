@@ -19,8 +19,6 @@ def find_files(
     sources: Sequence[str | Path], text: str | None = None, encoding: str | None = None
 ) -> list[Path]:
     """The prose of all `sources` and the tables among them, each once, in the same order on every machine."""
-    if isinstance(sources, str | Path):
-        sources = [sources]
     if not sources:
         raise UserError("No corpus was given. Name a file, a folder or a glob.")
     found: dict[Path, Path] = {}

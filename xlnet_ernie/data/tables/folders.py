@@ -52,9 +52,9 @@ def _read_classes(folder: Path, files: list[Path], labelled: bool, encoding: str
 def _read_json_files(folder: Path, files: list[Path], hints: Hints) -> Table:
     """The rows of every file, as RACE keeps them: a file per passage."""
     tops = dict.fromkeys(file.relative_to(folder).parts[0] for file in files)
-    splits = [top for top in tops if SPLITS & set(re.split(r"[\W_]", top.lower()))]
-    if len({frozenset(SPLITS & set(re.split(r"[\W_]", top.lower()))) for top in splits}) > 1:
-        choices = " or ".join(str(folder / name) for name in splits[:5])
+    splits = {top: named for top in tops if (named := SPLITS & set(re.split(r"[\W_]", top.lower())))}
+    if len(set(map(frozenset, splits.values()))) > 1:
+        choices = " or ".join(str(folder / name) for name in list(splits)[:5])
         raise FileError(folder, f"holds several splits. Name one: {choices}.")
     records: list[Placed] = []
     sources = []

@@ -58,7 +58,7 @@ def only_gold(table: Table, chosen: Collection[str], unfinished: str | None) -> 
     names = table.names or ()
     asked = {normal(name) for name in chosen}
     faults: dict[Row, str] = {}
-    found = [_of_responses(table, asked), _of_label_studio(table, asked)]
+    found = [_of_responses(table), _of_label_studio(table, asked)]
     if unfinished != "keep":
         skip = unfinished == "skip"
         found[:0] = _of_prodigy(table, asked), _of_status(table, asked, skip), _of_flags(table, asked, skip)
@@ -156,7 +156,7 @@ def _of_label_studio(table: Table, asked: set[str]) -> Faults:
     )
 
 
-def _of_responses(table: Table, asked: set[str]) -> Faults:
+def _of_responses(table: Table) -> Faults:
     questions = _questions(table)
     for row in table.rows if questions else ():
         states = [state for column in questions for _, state in _responses(table, row, column)]
@@ -191,12 +191,9 @@ def _responses(table: Table, row: Row, column: int) -> list[tuple[Any, str]]:
         value, state = item, states[place] if place < len(states) else None
         if isinstance(item, dict) and not names[column].endswith(".responses"):
             value, state = item.get("value", item.get("values")), item.get("status")
-        if (
-            isinstance(value, dict)
-            and len(value) == 1
-            and isinstance(inner := next(iter(value.values())), dict)
-        ):
-            value = inner.get("value")
+        match list(value.values()) if isinstance(value, dict) else None:
+            case [dict() as inner]:
+                value = inner.get("value")
         found.append((value, str(state or ("missing" if value is None else "submitted"))))
     return found
 

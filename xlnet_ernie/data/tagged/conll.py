@@ -11,7 +11,7 @@ from xlnet_ernie.data.decoding import TextFile
 from xlnet_ernie.data.tables.headers import MAX_TITLE_ROWS
 from xlnet_ernie.data.tables.names import TAGS, TOKENS, normal
 from xlnet_ernie.data.tables.table import MAX_COLUMNS, Hints, Row, Table, cell_text, shorten
-from xlnet_ernie.data.tagged.entities import AnyTag, look_like_tags, split_tag
+from xlnet_ernie.data.tagged.entities import is_tag, look_like_tags, split_tag
 from xlnet_ernie.errors import FileError
 
 log = logging.getLogger(__name__)
@@ -51,17 +51,15 @@ def read_conll(file: TextFile, hints: Hints) -> Table | None:
         if not line.startswith("# ") and (whole := _with_whole_type(found, width)) != found:
             joined.append(Row(number, tuple(found := whole)))
         fits = len(found) == width and (
-            tabs == ("\t" in line) if tag is None else found[tag] in tags or found[tag] in AnyTag()
+            tabs == ("\t" in line) if tag is None else found[tag] in tags or is_tag(found[tag])
         )
         is_comment = line.startswith("#") and not fits and (line[1:2] in " #" or len(line.split()) > 1)
         if any(found) and not is_comment and "-DOCSTART-" not in found[:2]:
             rows.append(Row(number, tuple(found)))
     types = {split_tag(row.cells[-1])[1] for row in rows} if joined else set()
     for row in (row for row in joined if split_tag(row.cells[-1])[1].split()[0] in types):
-        problem = (
-            f"{shorten(row.cells[-1])!r} is a tag and an extra column, or one tag. Put tabs between columns."
-        )
-        raise FileError(file.path, problem, row.line)
+        problem = f"{shorten(row.cells[-1])!r} is a tag and an extra column, or one tag."
+        raise FileError(file.path, f"{problem} Put tabs between columns.", row.line)
     return _table(file, rows, width, tag)
 
 
@@ -71,7 +69,7 @@ def _width(lines: list[list[str]]) -> int:
     usual = widths.most_common(1)[0][0] if lines else 0
     for width, _ in Counter(len(cells) for cells in lines if cells[-1] == "O").most_common(1):
         others = (_with_whole_type(cells, width) for cells in lines if len(cells) == usual)
-        if usual == width - 1 and all(cells[-1] in AnyTag() for cells in lines if len(cells) == width):
+        if usual == width - 1 and all(is_tag(cells[-1]) for cells in lines if len(cells) == width):
             return width
         if all(len(cells) == width for cells in others):
             return width
@@ -80,16 +78,15 @@ def _width(lines: list[list[str]]) -> int:
 
 def _with_whole_type(cells: list[str], width: int) -> list[str]:
     """Between columns set apart by spaces, `B-Person Name` is one tag."""
-    if len(cells) > width > 1 and (tag := " ".join(cells[width - 1 :])) in AnyTag():
+    if len(cells) > width > 1 and is_tag(tag := " ".join(cells[width - 1 :])):
         return [*cells[: width - 1], tag]
     return cells
 
 
 def _is_conll(sample: list[str], count: int, columns: list[tuple[str, ...]], tag: int | None) -> bool:
     fitting = len(columns[0])
-    if tag is not None and any(
-        sum(part in AnyTag() for part in re.split("[ \x02]", cell)) > 1 for cell in set(columns[tag])
-    ):
+    tags = set() if tag is None else set(columns[tag])
+    if any(sum(map(is_tag, re.split("[ \x02]", cell))) > 1 for cell in tags):
         return False  # a sentence on each line, though most have one token
     if len(columns) > 1 and all(cell.endswith((",", ";")) for cell in columns[0]):
         return False  # CSV, with a space after each comma
@@ -99,12 +96,10 @@ def _is_conll(sample: list[str], count: int, columns: list[tuple[str, ...]], tag
         return fitting > count / 2
     blocks = re.split(r"\n\s*\n", "\n".join(sample).strip())
     longest = 20 if "".join(columns[0]).isascii() or len(columns) > 1 else 8  # a Chinese sentence is longer
-    short = (
-        median(map(len, columns[0])) <= longest
-        and sum("," in c or ";" in c for c in columns[0]) < fitting / 2
-    )
+    short = median(map(len, columns[0])) <= longest
+    is_prose = sum("," in cell or ";" in cell for cell in columns[0]) >= fitting / 2
     broken_up = len(blocks) > 1 or sample[0].startswith("#")
-    return short and fitting > 0.9 * count and broken_up and count >= 2 * len(blocks)
+    return short and not is_prose and fitting > 0.9 * count and broken_up and count >= 2 * len(blocks)
 
 
 def _split(line: str, tabs: bool) -> list[str]:
@@ -122,8 +117,7 @@ def _unquote(cell: str, quotes_all: bool) -> str:
 
 def _table(file: TextFile, rows: list[Row], width: int, tag: int | None) -> Table:
     names = ("",) * width
-    start = _count_titles(rows, width)
-    if start:
+    if start := _count_titles(rows, width):
         title = shorten(" ".join(rows[0].cells))
         log.warning("%s: skipping what stands above line %d (%r)", file.path, rows[start].line, title)
     rows = rows[start:]
@@ -140,7 +134,7 @@ def _table(file: TextFile, rows: list[Row], width: int, tag: int | None) -> Tabl
 def _count_titles(rows: list[Row], width: int) -> int:
     """Lines of another width and without a tag, set apart from the first token or above a header."""
     for index, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):
-        if len(row.cells) == width or row.cells[-1] in AnyTag():
+        if len(row.cells) == width or is_tag(row.cells[-1]):
             apart = row.line > rows[index - 1].line + 1 or _is_header(row.cells, width, None)
             untagged = index > 1 and all(len(above.cells) == width - 1 for above in rows[:index])
             return index if apart and not untagged else 0
@@ -161,9 +155,9 @@ def _fit(file: TextFile, row: Row, width: int, tag: int | None) -> Row:
     """With two columns, a token may hold spaces, or be one. A tag in the last column may be left blank."""
     if len(row.cells) == width:
         return row
-    if width == 2 and row.cells[-1] in AnyTag() and not any(cell in AnyTag() for cell in row.cells[1:-1]):
+    if width == 2 and is_tag(row.cells[-1]) and not any(is_tag(cell) for cell in row.cells[1:-1]):
         return replace(row, cells=(" ".join(row.cells[:-1]), row.cells[-1]))
-    if len(row.cells) == tag == width - 1 and row.cells[-1] not in AnyTag():
+    if len(row.cells) == tag == width - 1 and not is_tag(row.cells[-1]):
         return replace(row, cells=(*row.cells, ""))
     problem = f"has {len(row.cells)} columns ({shorten(' '.join(row.cells))!r}), and other lines have {width}"
     raise FileError(file.path, problem, row.line)

@@ -48,11 +48,9 @@ class Found(NamedTuple):
     row: Row
 
 
-class AnyTag:
-    """As a container, every text that is surely a tag."""
-
-    def __contains__(self, cell: object) -> bool:
-        return isinstance(cell, str) and (cell == "O" or bool(split_tag(cell)[0] and len(cell) > 2))
+def is_tag(cell: str) -> bool:
+    """Whether it is surely one. A bare B or I may be a word."""
+    return cell == "O" or bool(split_tag(cell)[0] and len(cell) > 2)
 
 
 class TagCells:
@@ -60,7 +58,7 @@ class TagCells:
 
     def __contains__(self, cell: object) -> bool:
         tags = re.split(r"[\s,;|\x02]+", str(cell))
-        return cell in AnyTag() or all(tag in AnyTag() for tag in tags)
+        return is_tag(str(cell)) or all(map(is_tag, tags))
 
 
 def split_tag(tag: str) -> tuple[str, str]:
@@ -75,14 +73,14 @@ def split_tag(tag: str) -> tuple[str, str]:
 def stacked(tag: str) -> list[str]:
     """The tags of a token that lies in several entities, as in `I-ORG|B-LOC`."""
     parts = tag.split("|")
-    return parts if parts[1:] and all(part != "O" and part in AnyTag() for part in parts) else [tag]
+    return parts if parts[1:] and all(part != "O" and is_tag(part) for part in parts) else [tag]
 
 
 def look_like_tags(cells: Sequence[str]) -> bool:
     """Mostly O and tags like B-PER, or else O among a few bare types."""
     counts = Counter(stacked(cell)[0] for cell in cells)
     marked = sum(n for tag, n in counts.items() if tag in ("O", "o") or split_tag(tag)[0])
-    sure = sum(n for tag, n in counts.items() if tag in AnyTag() or tag[:2] in ("b-", "i-"))
+    sure = sum(n for tag, n in counts.items() if is_tag(tag) or tag[:2] in ("b-", "i-"))
     few = len(counts) <= max(5, min(200, len(cells) / 4))
     return (marked > 0.8 * len(cells) and sure > 0) or (few and counts["O"] >= max(1, 0.3 * len(cells)))
 

@@ -1,15 +1,14 @@
 """Entities given as offsets into a text, as spaCy, doccano, Label Studio and CLUENER write them."""
 
 import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from xlnet_ernie.data.column_finder import Fields
-from xlnet_ernie.data.offsets import Convention, Mark, Place, Ruler, find_convention, whole_matches
-from xlnet_ernie.data.reading import is_null
+from xlnet_ernie.data.offsets import Convention, Mark, Ruler, find_convention, whole_matches
+from xlnet_ernie.data.reading import is_null, settle_blanks
 from xlnet_ernie.data.tables.names import TAGS, TOKENS, normal, pick
 from xlnet_ernie.data.tables.table import Row, Table, cell_text, parse_literal, shorten
-from xlnet_ernie.data.tagged.entities import AnyTag, Entity, Found, is_by_character, join_tokens
+from xlnet_ernie.data.tagged.entities import Entity, Found, is_by_character, is_tag, join_tokens
 from xlnet_ernie.data.tagged.tokens import items_of
 
 _LISTS = ("entities", "spans", "ents", "entitylist", "annotations", "mentions", "实体", *TAGS)
@@ -17,13 +16,6 @@ _STARTS = ("start", "startoffset", "startidx", "startindex", "startpos", "startc
 _ENDS = ("end", "endoffset", "endidx", "endindex", "endpos", "endchar")
 _TYPES = ("label", "labels", "type", "entitytype", "labeltype", "entitygroup", "tag", "category", "entity")
 _WORDS = ("text", "entity", "word", "mention", "value")
-
-
-class _Span(NamedTuple):
-    start: int
-    end: int
-    label: str
-    words: str | None  # what the file says stands there
 
 
 def flat_sentences(record: Any) -> list[Any]:
@@ -42,13 +34,13 @@ def flat_sentences(record: Any) -> list[Any]:
             return [record | {"label": _from_cluener(types)}]
         case {"tokens": [str(), *_]} | {"words": [str(), *_]}:
             return [record | {"": None}]  # alone in a file, nothing but lists would be taken for columns
-        case [[str(), str()], *_] if all(_is_token_and_tag(item) for item in record):
+        case [[str(), str()], *_] if all(map(_is_token_and_tag, record)):
             return [{"tokens": [token for token, _ in record], "tags": [tag for _, tag in record]}]
     return [record]
 
 
 def _is_token_and_tag(item: Any) -> bool:
-    return isinstance(item, list) and len(item) == 2 and item[1] in AnyTag()
+    return isinstance(item, list) and len(item) == 2 and is_tag(str(item[1]))
 
 
 def _from_cluener(types: dict[str, dict[str, Any]]) -> list[Any]:
@@ -80,9 +72,12 @@ def find_spans(fields: Fields) -> int | None:
 
 
 def read_spans(
-    table: Table, rows: Sequence[Row], text: int, column: int, given: Convention | None
+    table: Table, text: int, column: int, given: Convention | None, blanks: str | None
 ) -> tuple[list[Found], str]:
     """Each row's text and entities, and how the offsets count."""
+    rows = settle_blanks(
+        table, table.rows, lambda r: r if is_null(r.cell(column)) else None, blanks, "no entity"
+    )
     by_token = table.holds_lists(text)
     if by_token:
         tokens = [items_of(table, row, text) for row in rows]
@@ -90,18 +85,12 @@ def read_spans(
         rulers = [Ruler(*join_tokens(row, by_character)) for row in tokens]
     else:
         rulers = [Ruler(table.verbatim(row, text)) for row in rows]
-    listed = [
-        [
-            (Mark(ruler, span.start, span.end, span.words, row), span.label)
-            for span in _spans(table, row, column)
-        ]
-        for row, ruler in zip(rows, rulers, strict=True)
-    ]
-    marks = [mark for spans in listed for mark, _ in spans]
+    listed = [_marks(table, row, column, ruler) for row, ruler in zip(rows, rulers, strict=True)]
+    marks = [mark for in_row in listed for mark in in_row]
     how = find_convention(table, marks, given)
     found = [
-        Found(ruler.text, [(Entity(*_place(table, *span, how), span[1]), row) for span in spans], row)
-        for row, ruler, spans in zip(rows, rulers, listed, strict=True)
+        Found(ruler.text, [(_entity(table, mark, how), row) for mark in in_row], row)
+        for row, ruler, in_row in zip(rows, rulers, listed, strict=True)
     ]
     moved = [mark.row for mark in marks if mark.words and not mark.holds_its_words(how)]
     table.warn(moved, "an entity's offsets are wrong, and were moved to its words", "entities")
@@ -111,7 +100,7 @@ def read_spans(
     return found, scheme if how == Convention() else f"{scheme}, from offsets that are {how}"
 
 
-def _place(table: Table, mark: Mark, label: str, how: Convention) -> Place:
+def _entity(table: Table, mark: Mark, how: Convention) -> Entity:
     """Where a span is said to be. If its words are not there, where they must be instead."""
     place = mark.place(how)
     problem = "is not inside the text. If the file counts in another way, say how with --offsets."
@@ -122,18 +111,17 @@ def _place(table: Table, mark: Mark, label: str, how: Convention) -> Place:
         place = (near or places)[0] if len(near or places) == 1 else None
         problem = f"does not hold {shorten(mark.words)!r}, which the text has {len(places):,} times"
     if place is None:
-        raise table.error(mark.row, f"the {label} span from {mark.start} to {mark.end} {problem}")
-    return place
+        raise table.error(mark.row, f"the {mark.label} span from {mark.start} to {mark.end} {problem}")
+    return Entity(*place, mark.label)
 
 
-def _spans(table: Table, row: Row, column: int) -> list[_Span]:
-    items = [] if is_null(row.cell(column)) else table.value(row, column)
-    return [
-        span for item in (items if isinstance(items, list) else [items]) for span in _typed(table, row, item)
-    ]
+def _marks(table: Table, row: Row, column: int, ruler: Ruler) -> list[Mark]:
+    value = [] if is_null(row.cell(column)) else table.value(row, column)
+    items = value if isinstance(value, list) else [value]
+    return [mark for item in items for mark in _typed(table, row, item, ruler)]
 
 
-def _typed(table: Table, row: Row, item: Any) -> list[_Span]:
+def _typed(table: Table, row: Row, item: Any, ruler: Ruler) -> list[Mark]:
     """A span once for each type that it is given."""
     parts, words, more = item, None, []
     if isinstance(item, dict):
@@ -147,8 +135,7 @@ def _typed(table: Table, row: Row, item: Any) -> list[_Span]:
             label, start, end = start, end, label
         if start.isdecimal() and end.isdecimal() and label and len(start + end) < 20:
             words = words if isinstance(words, str) else None
-            return [
-                _Span(int(start), int(end), each, words) for each in (label, *map(cell_text, more)) if each
-            ]
+            types = filter(None, (label, *map(cell_text, more)))
+            return [Mark(ruler, int(start), int(end), words, row, each) for each in types]
     form = '[start, end, "TYPE"] or {"start": ..., "end": ..., "label": ...}'
     raise table.error(row, f"the entity {shorten(cell_text(item), 60)} must be like {form}")

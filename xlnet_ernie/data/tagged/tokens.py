@@ -4,16 +4,26 @@ import json
 import logging
 import re
 from collections.abc import Sequence
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 from pathlib import Path
 from typing import Any
 
 from xlnet_ernie.data.column_finder import Fields
 from xlnet_ernie.data.decoding import read_text
-from xlnet_ernie.data.reading import Roles, is_null
+from xlnet_ernie.data.reading import Roles, is_null, settle_blanks
 from xlnet_ernie.data.tables.names import TAGS, TOKENS, normal
 from xlnet_ernie.data.tables.table import Column, Row, Table, cell_text
-from xlnet_ernie.data.tagged.entities import OUTSIDE, AnyTag, Token, look_like_tags, split_tag, stacked
+from xlnet_ernie.data.tagged.conll import CONLL
+from xlnet_ernie.data.tagged.entities import (
+    OUTSIDE,
+    Found,
+    Token,
+    from_tokens,
+    is_tag,
+    look_like_tags,
+    split_tag,
+    stacked,
+)
 from xlnet_ernie.errors import FileError
 
 log = logging.getLogger(__name__)
@@ -42,7 +52,7 @@ def tags_of(table: Table, row: Row, column: int) -> list[str]:
     """None of them for a blank cell."""
     if is_null(cell := row.cell(column)):
         return []
-    if cell in AnyTag():
+    if is_tag(cell):
         return [cell]
     tags = items_of(table, row, column)
     return re.findall(r"[^\s,;|]+", " ".join(tags)) if re.search("[,;|]", "".join(tags)) else tags
@@ -96,6 +106,18 @@ def is_inside(inner: Sequence[str], outer: Sequence[str]) -> bool:
     return within and (2 * len(both) < around or any(a != b for a, b in both))
 
 
+def has_a_token_per_row(fields: Fields, tags: int | None) -> bool:
+    table = fields.table
+    if table.format == CONLL:
+        return True
+    short = [c for c in fields.free if c.length < 12 and not table.holds_lists(c.index)]
+    named = any(normal(column.name) in TOKENS for column in short)
+    if tags is None or (not named and any(c.wordy and c not in short for c in fields.free)):
+        return named
+    cells = list(islice((row for row in table.rows if not is_null(row.cell(tags))), 200))
+    return not table.holds_lists(tags) and all(len(tags_of(table, row, tags)) == 1 for row in cells)
+
+
 def sentences_down(fields: Fields, tag: int | None) -> tuple[list[list[Token]], Roles]:
     """From a token in each row. A sentence ends where its column changes, or else at a blank row."""
     table = fields.table
@@ -124,10 +146,10 @@ def sentences_down(fields: Fields, tag: int | None) -> tuple[list[list[Token]], 
 
 def _without_notes(table: Table, tokens: list[str]) -> list[str]:
     """Tokens less what a file adds to every one of them."""
-    characters = {token[:1] for token in tokens if not token.isascii()}
-    for what, pattern in (("language", _LANGUAGE), ("place in its word", _PLACE))[
-        : 1 + (len(characters) > 2)
-    ]:
+    notes = {"language": _LANGUAGE}
+    if len({token[:1] for token in tokens if not token.isascii()}) > 2:
+        notes["place in its word"] = _PLACE
+    for what, pattern in notes.items():
         if len(tokens) > 4 and all(map(pattern.fullmatch, tokens)):
             log.warning("%s: removing the %s that each token has, as in %r", table.path, what, tokens[0])
             return [pattern.sub(r"\1", token, count=1) for token in tokens]
@@ -168,7 +190,29 @@ def sentences_across(table: Table, text: int, tag: int) -> list[list[Token]]:
     return sentences
 
 
-def with_tag_names(table: Table, sentences: list[list[Token]]) -> list[list[Token]]:
+def read_tokens(
+    table: Table, sentences: Sentences, rows: list[Row], inner: list[int], down: bool, blanks: str | None
+) -> tuple[list[Found], str]:
+    """Each sentence with the entities of its tags and of the `inner` columns, and the name of the scheme."""
+    # A sentence with a blank tag is left out whole, or the tag is read as O.
+    kept = settle_blanks(table, list(zip(sentences, rows, strict=True)), _blank_tag, blanks, "no entity")
+    sentences = [[t._replace(tag="O") if is_null(t.tag) else t for t in tokens] for tokens, _ in kept]
+    rows = [row for _, row in kept]
+    layers = [sentences, *(_layer_in(table, sentences, column, down) for column in inner)]
+    (found, scheme), *others = (
+        from_tokens(table, _with_tag_names(table, flat), rows) for each in layers for flat in _unstacked(each)
+    )
+    for layer, _ in others:
+        for sentence, more in zip(found, layer, strict=True):
+            sentence.entities.extend(more.entities)
+    return found, scheme
+
+
+def _blank_tag(sentence: tuple[list[Token], Row]) -> Row | None:
+    return next((token.row for token in sentence[0] if is_null(token.tag)), None)
+
+
+def _with_tag_names(table: Table, sentences: list[list[Token]]) -> list[list[Token]]:
     """Tags that are numbers get their names from a file beside the data."""
     tags = {token.tag for tokens in sentences for token in tokens}
     if not (numbers := tags - {"O"}) or not all(map(str.isdecimal, numbers)) or tags == {"O", "0"}:
@@ -204,7 +248,7 @@ def find_inner(fields: Fields, outer: int) -> list[int]:
             continue
         tags = all_tags(table, table.rows, column.index)
         marked = {*tags} - OUTSIDE - {""}
-        of_entities = named or all(tag in AnyTag() for tag in marked) or tags.count("O") > len(tags) / 2
+        of_entities = named or all(is_tag(tag) for tag in marked) or tags.count("O") > len(tags) / 2
         if not marked or not of_entities or are_phrases(tags):
             continue
         if named or is_inside(tags, all_tags(table, table.rows, outer)):
@@ -212,7 +256,7 @@ def find_inner(fields: Fields, outer: int) -> list[int]:
     return found
 
 
-def layer_in(table: Table, sentences: Sentences, column: int, down: bool) -> Sentences:
+def _layer_in(table: Table, sentences: Sentences, column: int, down: bool) -> Sentences:
     """The same tokens with another column's tags, where a blank is outside any entity."""
     if down:
         return [[t._replace(tag=t.row.cell(column) or "O") for t in tokens] for tokens in sentences]
@@ -226,15 +270,12 @@ def layer_in(table: Table, sentences: Sentences, column: int, down: bool) -> Sen
     return layer
 
 
-def unstacked(sentences: Sentences) -> list[Sentences]:
+def _unstacked(sentences: Sentences) -> list[Sentences]:
     """A layer for each tag that a token has."""
     stacks = {tag: stacked(tag) for tag in {token.tag for tokens in sentences for token in tokens}}
     if (depth := max(map(len, stacks.values()), default=1)) == 1:
         return [sentences]
+    padded = {tag: [*stack, *"O" * depth] for tag, stack in stacks.items()}
     return [
-        [
-            [token._replace(tag=[*stacks[token.tag], *"O" * depth][n]) for token in tokens]
-            for tokens in sentences
-        ]
-        for n in range(depth)
+        [[t._replace(tag=padded[t.tag][n]) for t in tokens] for tokens in sentences] for n in range(depth)
     ]
