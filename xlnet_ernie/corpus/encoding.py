@@ -7,23 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xlnet_ernie.corpus.split import (
-    CAPITALIZED,
-    ENTITY,
-    ENTITY_START,
-    PHRASE,
-    PHRASE_START,
-    WORD_START,
-    EncodedBatch,
-)
+from xlnet_ernie.corpus.split import CAPITALIZED, SPAN_FLAGS, WORD_START, EncodedBatch
 from xlnet_ernie.data.corpora import Document
 from xlnet_ernie.text.spans import Lexicon, Mention, WordStatistics, find_mentions
 from xlnet_ernie.text.words import CAPITAL, Words, find_words, sentence_starts
 
 if TYPE_CHECKING:
     from xlnet_ernie.text.tokenizer import Tokenizer
-
-_SPAN_FLAGS = {"phrase": (PHRASE, PHRASE_START), "entity": (ENTITY, ENTITY_START)}
 
 
 class DocumentEncoder:
@@ -121,7 +111,7 @@ def _flags(
     begins, stops = word_starts[word_of[first[usable]]], word_starts[word_of[last[usable]] + 1]
     span_flags = bytearray(len(flags))
     for number, begin, stop in zip(usable.tolist(), begins.tolist(), stops.tolist(), strict=True):
-        inside, opening = _SPAN_FLAGS[mentions[number].kind]
+        inside, opening = SPAN_FLAGS[mentions[number].kind]
         if _claim(span_flags, begin, stop, inside):
             span_flags[begin] |= opening
     return flags | np.frombuffer(span_flags, np.uint8)

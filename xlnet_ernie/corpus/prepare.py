@@ -198,7 +198,7 @@ def _write_splits(survey: Survey, encoder: DocumentEncoder, folder: Path, origin
     vocab_size = encoder.tokenizer.vocab_size
     train, held_out = SplitWriter(folder / "train", vocab_size), SplitWriter(folder / "held-out", vocab_size)
     with Progress("Tokenizing", survey.characters / 1e3, "thousand characters") as progress:
-        for held, size, batch in _encode_in_order(encoder, _batches_by_side(survey)):
+        for held, size, batch in _encode_in_order(survey, encoder):
             (held_out if held else train).add(batch)
             progress.advance(size / 1e3)
     layouts = {"train": train.finish(), "held_out": held_out.finish()}
@@ -206,16 +206,7 @@ def _write_splits(survey: Survey, encoder: DocumentEncoder, folder: Path, origin
     return Manifest(format_version=FORMAT_VERSION, fingerprint=fingerprint, origin=origin, **layouts)
 
 
-def _batches_by_side(survey: Survey) -> Iterator[tuple[bool, list[Document]]]:
-    for batch in _batches(survey.documents(), lambda pair: characters(pair[0])):
-        for side in (False, True):
-            if documents := [document for document, held in batch if held == side]:
-                yield side, documents
-
-
-def _encode_in_order(
-    encoder: DocumentEncoder, batches: Iterable[tuple[bool, list[Document]]]
-) -> Iterator[tuple[bool, int, EncodedBatch]]:
+def _encode_in_order(survey: Survey, encoder: DocumentEncoder) -> Iterator[tuple[bool, int, EncodedBatch]]:
     """Each batch's side, characters and encoding. Only a few batches are under way at a time."""
 
     def encode(held: bool, documents: list[Document]) -> tuple[bool, int, EncodedBatch]:
@@ -224,9 +215,11 @@ def _encode_in_order(
     workers = worker_count()
     pending: deque[Future[tuple[bool, int, EncodedBatch]]] = deque()
     with ThreadPoolExecutor(workers, thread_name_prefix="prepare") as pool:
-        for batch in batches:
-            pending.append(pool.submit(encode, *batch))
-            if len(pending) > 2 * workers:
+        for batch in _batches(survey.documents(), lambda pair: characters(pair[0])):
+            for side in (False, True):
+                if documents := [document for document, held in batch if held == side]:
+                    pending.append(pool.submit(encode, side, documents))
+            while len(pending) > 2 * workers:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 
