@@ -55,7 +55,7 @@ def test_a_run_does_not_start_again_over_checkpoints_that_cannot_be_read(store):
 
 
 def test_a_later_format_is_not_taken_for_damage(store):
-    (store.folder / "step-11" / HEADER).write_text('{"format_version": 2}')
+    (store.folder / "step-11" / HEADER).write_text('{"format_version": 99}')
     with pytest.raises(FileError, match="Upgrade"):
         store.newest()
 

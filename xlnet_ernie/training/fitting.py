@@ -161,7 +161,7 @@ class CompiledObjective(Supervised):
     def __init__(
         self, model: FittedModel, batches: BatchSource, accumulate: int, whole: bool = False
     ) -> None:
-        options = {"accumulate": accumulate, "padding_label": model.padding_label}
+        options: dict[str, Any] = {"accumulate": accumulate, "padding_label": model.padding_label}
         super().__init__(
             model, model.task, batches, model, model.loss, [model], xla=bool(model.jit_compile), **options
         )

@@ -224,7 +224,7 @@ def _variables_of(model: keras.Model) -> dict[str, _Variables]:
 
 def _from_version_1(state: State, parts: Mapping[str, Stateful]) -> State:
     """It numbered the variables in the order that they are made, and had other names for two parts."""
-    renamed = {}
+    renamed: dict[str, str] = {}
     for part, variables in parts.items():
         if isinstance(variables, _Variables):
             # A regressor's scale was the model's own, and so came first.
