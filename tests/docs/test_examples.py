@@ -13,8 +13,8 @@ from xlnet_ernie.pretraining import evaluator, task_set
 
 pytestmark = pytest.mark.docs
 
-# CI itself, a container engine, other machines, and a file of the package.
-NOT_HERE = re.compile(r"^(make |docker |export TF_CONFIG|# xlnet_ernie/)", re.MULTILINE)
+# CI itself, a container engine, and other machines.
+NOT_HERE = re.compile(r"^(make |docker |export TF_CONFIG)", re.MULTILINE)
 TINY = Size(layers=1, width=16, heads=2, length=32, memory=8, vocabulary=200, dropout=0.0)
 STEPS = 12
 

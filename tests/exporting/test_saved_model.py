@@ -17,7 +17,7 @@ from xlnet_ernie.server import Server
 def exported(request, tmp_path_factory):
     """A classifier of pairs that has an optimizer, and its export, moved from where it was written."""
     model = xe.TextClassifier.from_pretrained(
-        checkpoint(request.param), ["否", "yes", "maybe"], pair=True, max_length=24
+        checkpoint(request.param), ["否", "yes", "maybe"], pair=True, max_length=26
     )
     randomize(model.head)
     model.compile(optimizer=xe.optimizer(1e-3, 1))
