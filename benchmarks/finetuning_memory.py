@@ -1,9 +1,10 @@
-"""The peak memory of `finetune` on a file of short rows, above that of the same run on 200 rows.
+"""The peak memory of `finetune` on a file of short rows, above that of the same run on a few hundred.
 
     python benchmarks/finetuning_memory.py [ROWS...]
 
 Each run is a process of its own, with a tiny model, and ends after a few steps. The words come from Python's
-help topics. It exits with 1 if a run takes over ten times the size of its file.
+help topics. Memory is sampled every 10 ms, on Linux, without the libraries' pages, which come and go.
+It exits with 1 if a run takes over ten times the size of its file.
 """
 
 import argparse
@@ -16,10 +17,22 @@ import tempfile
 from pathlib import Path
 from pydoc_data.topics import topics
 
-IDLE_ROWS, WORDS_IN_A_ROW, STEPS, LIMIT = 200, 10, 5, 10
+IDLE_ROWS = 355  # 320 are trained on. A short last batch would be traced anew, which takes memory.
+WORDS_IN_A_ROW, STEPS, LIMIT = 10, 5, 10
 WORDS = re.findall("[a-z]{2,}", " ".join(topics.values()))
 RUN = f"""
-import os, resource, sys
+import os, re, threading, time
+
+peak = 0
+
+def watch():
+    global peak
+    while True:
+        with open("/proc/self/status") as status:
+            peak = max(peak, sum(map(int, re.findall("(?:RssAnon|VmSwap):[^0-9]*([0-9]+)", status.read()))))
+        time.sleep(0.01)
+
+threading.Thread(target=watch, daemon=True).start()
 from xlnet_ernie.cli.process import tune_for_training
 tune_for_training()  # as the command does before it imports TensorFlow
 from xlnet_ernie.cli.main import main
@@ -27,7 +40,7 @@ from xlnet_ernie.training.callbacks import ShowProgress
 
 def stop(self, step, logs=None):
     if step == {STEPS - 1}:
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, flush=True)
+        print(peak * 1024, flush=True)
         os._exit(0)
 
 ShowProgress.on_train_batch_end = stop

@@ -112,10 +112,10 @@ def test_a_pretraining_head_is_kept_and_not_served(tmp_path):
 
 def test_the_commands_take_a_task_with_its_own_reader(source, cli, tmp_path):
     xe.TextEncoder.from_pretrained(untrained("ernie")).save_pretrained(tmp_path / "base")
-    (file := tmp_path / "lines.txt").write_text("\n".join(["the river!!", "stone"] * 8))
+    (file := tmp_path / "lines.txt").write_text("\n".join(["the river!!", "stone"] * 32))
     task, out = ("--task", f"{source}:Marks"), tmp_path / "model"
     assert json.loads(cli("inspect", file, *task, "--json"))["examples"][0]["label"] == 2
-    settings = ("--epochs", 1, "--batch-size", 1, "--learning-rate", 0.03, "--eval", file, "--json")
+    settings = ("--epochs", 6, "--batch-size", 8, "--learning-rate", 0.01, "--eval", file, "--json")
     scores = json.loads(cli("finetune", file, *task, "--from", tmp_path / "base", "--out", out, *settings))
     assert scores["right"] == 1
     assert "--task FILE.py:CLASS" in cli("evaluate", out, file, status=2)

@@ -152,5 +152,5 @@ def test_a_run_that_diverges_replaces_nothing(run):
 def test_text_that_the_vocabulary_cannot_spell_is_refused_before_training(run, tmp_path, monkeypatch):
     monkeypatch.setattr(keras.Model, "fit", None)
     train = write_rows(tmp_path / "ru.jsonl", ["река the", "камень the"], ["water", "stone"])
-    with pytest.raises(xe.UserError, match=r"50% of this text's tokens.*--max-unknown"):
+    with pytest.raises(xe.UserError, match=r"25% of this text's tokens.*--max-unknown"):
         finetune(replace(run, train=train))

@@ -49,7 +49,7 @@ def predict(
         )
     else:
         table = loaded.read(file, columns, labelled=False)
-        parts = (table[start : start + ROWS_PER_CALL] for start in range(0, len(table), ROWS_PER_CALL))
+        parts = (list(table[start : start + ROWS_PER_CALL]) for start in range(0, len(table), ROWS_PER_CALL))
         answers = (pair for pair in zip(parts, answer_rows(loaded, table, "Predicting"), strict=True))
     count = cut = 0
     for rows, outputs in answers:

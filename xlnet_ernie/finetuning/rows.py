@@ -45,7 +45,7 @@ class Rows(Sequence[Any]):
         some._places = self._places[places]
         return some
 
-    def _unpack(self, place: int) -> Any:
+    def _unpack(self, place: Any) -> Any:
         return pickle.loads(self._packed[self._splits[place] : self._splits[place + 1]])
 
 
