@@ -13,9 +13,10 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 
 from tests.server.test_batching import busy, finish, loaded, model, texts  # noqa: F401
 from tests.server.test_rest import PREDICT, begin, call
-from tests.server.toys import PATIENCE, connect, held_model, request, wait_until
+from tests.server.toys import PATIENCE, connect, held_model, request, wait_until, write_warmup
+from xlnet_ernie.runtime.graph_model import Stopper
 from xlnet_ernie.server import Batching, Limits, Server, grpc_admission, memory
-from xlnet_ernie.server.model import Model
+from xlnet_ernie.server.model import Model, warm_up
 from xlnet_ernie.server.scheduler import BatchScheduler
 from xlnet_ernie.server.status import RequestError
 
@@ -132,6 +133,14 @@ def test_a_long_run_stops_when_its_caller_goes(server, runs, how):
                 reply.cancel()
                 wait_until(lambda: runs[1])
     wait_until(lambda: runs[1])
+
+
+def test_the_warm_up_of_our_own_export_includes_a_run_that_can_be_stopped(ours, tmp_path, monkeypatch):
+    watched, watching = [], Stopper.watching
+    monkeypatch.setattr(Stopper, "watching", lambda *given: watched.append(given[1]) or watching(*given))
+    write_warmup(tmp_path, [request(text=["a"]), request("split", text=["a"])])
+    assert warm_up(ours, tmp_path) == 2
+    assert watched == ["serving_default", "split"]
 
 
 def test_a_reply_that_padding_makes_huge_is_refused_after_one_slice(ours):

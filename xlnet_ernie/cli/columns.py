@@ -7,76 +7,60 @@ from typing import Annotated, Any
 
 import typer
 
-_PANEL = "Reading the file: needed only where it is ambiguous. A COLUMN is a name, or a number from 1"
 
-
-def _option(kind: Any, flag: str, metavar: str, about: str) -> Any:
-    return Annotated[kind | None, typer.Option(flag, metavar=metavar, help=about, rich_help_panel=_PANEL)]
+def _option(metavar: str, about: str, kind: Any = str, *flags: str) -> Any:
+    """Without `flags`, it is named after its field."""
+    return Annotated[kind | None, typer.Option(*flags, metavar=metavar, help=about)]
 
 
 _OF_ANY_TABLE = {
-    "text": _option(str, "--text", "COLUMN", "The text, tokens or question."),
-    "text_pair": _option(str, "--text-pair", "COLUMN", "The second text, or the passage."),
+    "text": _option("COLUMN", "The text, tokens or question."),
+    "text_pair": _option("COLUMN", "The second text, or the passage."),
     "label": _option(
-        str,
-        "--label",
         "COLUMN",
         "The label, score, tags or answer. With a column of 0 and 1 for each class: A,B,C or 3-8. "
         "For tag, 2,3 reads several columns of tags.",
     ),
-    "sheet": _option(str, "--sheet", "NAME", "The sheet of a workbook, by name or by number from 1."),
-    "header": _option(str, "--header", "ROW|none", "The number of the row that names the columns."),
-    "encoding": _option(str, "--encoding", "NAME", "The file's encoding, such as gb18030 or shift_jis."),
+    "sheet": _option("NAME", "The sheet of a workbook, by name or by number from 1."),
+    "header": _option("ROW|none", "The number of the row that names the columns."),
+    "encoding": _option("NAME", "The file's encoding, such as gb18030 or shift_jis."),
 }
 _OF_LABELS = {
     "label_separator": _option(
-        str,
-        "--label-separator",
-        "MARK",
-        "What stands between several labels in one cell, or for choice between the options.",
+        "MARK", "What stands between several labels in one cell, or for choice between the options."
     ),
     "skip_labels": _option(
-        list[str],
-        "--skip-label",
         "LABEL",
         "Leave out the rows with this label or score, which may be empty. Can be repeated.",
+        list[str],
+        "--skip-label",
     ),
     "blank_labels": _option(
-        str,
-        "--blank-labels",
         "skip|none",
         "Leave out the rows whose label is blank or null, or read it as no class, entity or answer.",
     ),
     "unfinished": _option(
-        str,
-        "--unfinished",
         "skip|keep",
         "Leave out or keep the rows that a column such as status marks as rejected, skipped or not done.",
     ),
     "keep_labels": _option(
-        list[str],
-        "--keep-label",
         "LABEL",
         "Take this for a class as it is written, such as None, or MW beside mW. Can be repeated.",
+        list[str],
+        "--keep-label",
     ),
     "merge_labels": _option(
-        bool, "--merge-labels", "", "Make one class of labels that differ only in case or a final full stop."
+        "", "Make one class of labels that differ only in case or a final full stop.", bool, "--merge-labels"
     ),
     "single_label": _option(
-        bool, "--single-label", "", "Each row has one label, though it is in a list or looks like several."
+        "", "Each row has one label, though it is in a list or looks like several.", bool, "--single-label"
     ),
     "answers_from": _option(
-        str,
-        "--answers-from",
         "0|1|letter|text",
         "For choice: answers count the options from 0 or from 1, or give their letter or text.",
     ),
-    "not_relevant": _option(
-        float, "--not-relevant", "GRADE", "For rank: the highest grade that means not relevant, if not 0."
-    ),
+    "not_relevant": _option("GRADE", "For rank: the highest grade that means not relevant, if not 0.", float),
     "offsets": _option(
-        str,
-        "--offsets",
         "HOW",
         "How offsets count, with commas between: characters, utf-16 or utf-8; inclusive; from-1; lf or crlf.",
     ),

@@ -6,20 +6,12 @@ from typing import Annotated
 
 import typer
 
-from xlnet_ernie.cli.devices import (
-    ACCUMULATE,
-    CHECKPOINT_EVERY,
-    KEEP_CHECKPOINTS,
-    Precision,
-    Recompute,
-    Tpu,
-    Xla,
-    as_worker,
-)
+from xlnet_ernie.cli import devices
 from xlnet_ernie.cli.options import Json, Out, print_pretraining
 
 
 def pretrain(
+    context: typer.Context,
     corpus: Annotated[list[str], typer.Argument(help="Files, folders or globs, or one prepared folder.")],
     out: Out,
     recipe: Annotated[
@@ -70,13 +62,13 @@ def pretrain(
         str | None, typer.Option(metavar="NAME", help="The files' encoding, such as gb18030 or shift_jis.")
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", show_default="0")] = None,
-    accumulate: Annotated[int | None, ACCUMULATE] = None,
-    precision: Precision = None,
-    xla: Xla = None,
-    recompute: Recompute = None,
-    tpu: Tpu = None,
-    checkpoint_every: Annotated[int | None, CHECKPOINT_EVERY] = None,
-    keep_checkpoints: Annotated[int | None, KEEP_CHECKPOINTS] = None,
+    accumulate: Annotated[int | None, devices.ACCUMULATE] = None,
+    precision: devices.Precision = None,
+    xla: devices.Xla = None,
+    recompute: devices.Recompute = None,
+    tpu: devices.Tpu = None,
+    checkpoint_every: Annotated[int | None, devices.CHECKPOINT_EVERY] = None,
+    keep_checkpoints: Annotated[int | None, devices.KEEP_CHECKPOINTS] = None,
     as_json: Json = False,
 ) -> None:
     """Pre-train an encoder, adding tasks stage by stage. The same command again resumes."""
@@ -85,34 +77,13 @@ def pretrain(
     from xlnet_ernie.pretraining.recipe import Recipe
     from xlnet_ernie.pretraining.run_folder import RunFolder
 
-    settings = Recipe.load(
-        recipe,
-        start_from=start_from,
-        backbone=backbone,
-        size=size,
-        tasks=tasks,
-        drop_tasks=drop_tasks,
-        steps=steps,
-        batch_size=batch_size,
-        length=length,
-        held_out_rows=held_out_rows,
-        learning_rate=learning_rate,
-        lexicon=lexicon,
-        no_lexicon=no_lexicon or None,
-        max_unknown=max_unknown,
-        seed=seed,
-        accumulate=accumulate,
-        precision=precision,
-        xla=xla,
-        recompute=recompute,
-        checkpoint_every=checkpoint_every,
-        keep_checkpoints=keep_checkpoints,
-    )
+    given = {name: value for name, value in context.params.items() if name in Recipe.model_fields}
+    settings = Recipe.load(recipe, **given | {"no_lexicon": no_lexicon or None})
     if settings.start_from is not None:
         check_source(settings.start_from)
     source = Corpus(*corpus, lexicon=settings.lexicon, text=text, encoding=encoding)
     run = RunFolder(out, settings, source.fingerprint, source.checksums())
-    with as_worker() as is_chief, run.opened():
+    with devices.as_worker() as is_chief, run.opened():
         from xlnet_ernie.pretraining.run import pretrain as train
 
         summary = train(source, run, settings, tpu)

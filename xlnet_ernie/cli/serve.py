@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 Flags = Mapping[str, Any]  # the stock flags' values, by name
-LIMITS = "Limits"
 # A short call changes threads dozens of times, and waits this long each time while a large one is decoded.
 SWITCH_SECONDS = 0.0005
 
@@ -52,19 +51,11 @@ def serve(
     host: Annotated[str, typer.Option(help="Where to listen. 0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="The gRPC port. 0 picks a free one.")] = 8500,
     rest_port: Annotated[int | None, typer.Option(help="Also serve REST here. 0 picks a free port.")] = None,
-    max_request_mib: Annotated[
-        int, typer.Option(min=1, max=2047, help="MiB in a request.", rich_help_panel=LIMITS)
-    ] = 128,
-    max_rows: Annotated[int, typer.Option(min=1, help="Rows in a request.", rich_help_panel=LIMITS)] = 1024,
-    max_characters: Annotated[
-        int, typer.Option(min=1, help="Characters in a text.", rich_help_panel=LIMITS)
-    ] = 100_000,
-    max_waiting: Annotated[
-        int, typer.Option(min=1, help="Requests that may wait for a worker.", rich_help_panel=LIMITS)
-    ] = 256,
-    workers: Annotated[
-        int, typer.Option(min=1, help="Requests computed at the same time.", rich_help_panel=LIMITS)
-    ] = 2,
+    max_request_mib: Annotated[int, typer.Option(min=1, max=2047, help="MiB in a request.")] = 128,
+    max_rows: Annotated[int, typer.Option(min=1, help="Rows in a request.")] = 1024,
+    max_characters: Annotated[int, typer.Option(min=1, help="Characters in a text.")] = 100_000,
+    max_waiting: Annotated[int, typer.Option(min=1, help="Requests that may wait for a worker.")] = 256,
+    workers: Annotated[int, typer.Option(min=1, help="Requests computed at the same time.")] = 2,
     tls_cert: Annotated[
         Path | None, typer.Option(metavar="PEM", help="Serve both ports over TLS, with this certificate.")
     ] = None,

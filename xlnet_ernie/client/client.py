@@ -5,7 +5,7 @@ import random
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import grpc
 import numpy as np
@@ -16,6 +16,7 @@ from xlnet_ernie.client.protocol import (
     PREDICTION_SERVICE,
     SERVED_MODEL_KEY,
     message_class,
+    valid_unicode,
 )
 from xlnet_ernie.client.tensors import (
     Signature,
@@ -35,16 +36,12 @@ _WORTH_RETRYING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 _UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED|not in peer certificate|verification check failed", re.I)
 
 
-class _Deadline(NamedTuple):
-    seconds: float
-    end: float
-
-    @classmethod
-    def after(cls, seconds: float) -> "_Deadline":
-        return cls(seconds, time.monotonic() + seconds)
+class _Deadline:
+    def __init__(self, seconds: float) -> None:
+        self.seconds, self._end = seconds, time.monotonic() + seconds
 
     def remaining(self) -> float:
-        return self.end - time.monotonic()
+        return self._end - time.monotonic()
 
 
 class ServerError(UserError):
@@ -106,11 +103,11 @@ class Client:
 
     def signatures(self) -> dict[str, Signature]:
         """Ask for the inputs and outputs of each signature of the version being served."""
-        return self._ask_signatures(_Deadline.after(self.timeout))
+        return self._ask_signatures(_Deadline(self.timeout))
 
     def signature(self, name: str = DEFAULT_SIGNATURE) -> Signature:
         """One signature, asking the server only if it has not been seen."""
-        return self._signature(name, (), _Deadline.after(self.timeout))
+        return self._signature(name, (), _Deadline(self.timeout))
 
     def predict(
         self,
@@ -128,7 +125,7 @@ class Client:
             raise UserError(
                 f'give the inputs by name, as in {{"text": [...]}}, not a {type(inputs).__name__}'
             )
-        deadline = _Deadline.after(self.timeout if timeout is None else _seconds(timeout))
+        deadline = _Deadline(self.timeout if timeout is None else _seconds(timeout))
         specs = self._signature(signature, inputs, deadline).inputs
         request = message_class("PredictRequest")(model_spec=self._spec(self.name))
         request.model_spec.signature_name = signature
@@ -141,12 +138,9 @@ class Client:
         return {name: decode_strings(read_tensor(tensors[name])) for name in sorted(tensors)}
 
     def _spec(self, name: str | None) -> dict[str, Any]:
-        spec: dict[str, Any] = {"name": _valid_unicode(name or DEFAULT_MODEL)}
-        if self.version is not None:
-            spec["version"] = {"value": self.version}
-        if self.label is not None:
-            spec["version_label"] = _valid_unicode(self.label)
-        return spec
+        version = None if self.version is None else {"value": self.version}
+        label = self.label and valid_unicode(self.label)
+        return {"name": valid_unicode(name or DEFAULT_MODEL), "version": version, "version_label": label}
 
     def _signature(self, name: str, inputs: Iterable[str], deadline: _Deadline) -> Signature:
         known = self._signatures
@@ -185,7 +179,8 @@ class Client:
                 return send(payload, timeout=deadline.remaining())
             except grpc.RpcError as error:
                 pause = backoff * random.uniform(0.75, 1.25)
-                if not retries or pause >= deadline.remaining() or not _is_passing(error):
+                may_pass = error.code() in _WORTH_RETRYING and not _UNTRUSTED.search(error.details() or "")
+                if not retries or pause >= deadline.remaining() or not may_pass:
                     message = self._explain(error, request.model_spec.name, deadline)
                     raise ServerError(message, error.code()) from error
                 time.sleep(pause)
@@ -219,14 +214,6 @@ def _seconds(timeout: float) -> float:
     if not 0 < timeout < 1e9:
         raise UserError(f"the timeout must be a positive number of seconds, not {timeout}")
     return timeout
-
-
-def _valid_unicode(text: str) -> str:
-    return text.encode("utf-8", "replace").decode()
-
-
-def _is_passing(error: Any) -> bool:
-    return error.code() in _WORTH_RETRYING and not _UNTRUSTED.search(error.details() or "")
 
 
 def _served_model(error: Any) -> str | None:

@@ -8,7 +8,7 @@ import base64
 import zlib
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, message_factory
 
 from xlnet_ernie.client.descriptors import PACKED
 
@@ -20,10 +20,13 @@ PREDICTION_SERVICE = "tensorflow.serving.PredictionService"
 SERVED_MODEL_KEY = "served-model-bin"
 
 FILES = descriptor_pb2.FileDescriptorSet.FromString(zlib.decompress(base64.b64decode(PACKED)))
-_pool = descriptor_pool.DescriptorPool()
-for _file in FILES.file:
-    _pool.Add(_file)
+_CLASSES = message_factory.GetMessages(FILES.file)
 
 
 def message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"tensorflow.serving.{name}"))
+    return _CLASSES[f"tensorflow.serving.{name}"]
+
+
+def valid_unicode(text: str) -> str:
+    """A message cannot hold the lone surrogates that stand for undecodable bytes in a path or a URL."""
+    return text.encode("utf-8", "replace").decode()

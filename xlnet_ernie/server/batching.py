@@ -27,10 +27,10 @@ def size_of(inputs: Arrays, owner: Hashable) -> Size | None:
         return None
     [rows] = counts
     shapes = tuple(sorted((name, array.shape[1:]) for name, array in inputs.items()))
-    return Size((owner, shapes), rows, max(row_lengths(inputs)))
+    return Size((owner, shapes), rows, max(_row_lengths(inputs)))
 
 
-def row_lengths(inputs: Arrays) -> list[int]:
+def _row_lengths(inputs: Arrays) -> list[int]:
     """About how many tokens each row has. A lone text counts once for each text of a list beside it."""
     lists = [array.size // len(array) for array in inputs.values() if array.dtype.kind == "O"]
     columns = []
@@ -92,8 +92,9 @@ def split(outputs: Arrays, rows: Sequence[int]) -> list[Arrays] | None:
 class Slices:
     """Rows of like length go together, longest first. A slice is one batch's worth, or else a single row."""
 
-    def __init__(self, inputs: Arrays, lengths: np.ndarray, batching: Batching) -> None:
+    def __init__(self, inputs: Arrays, batching: Batching) -> None:
         self._inputs, self._batching = inputs, batching
+        lengths = np.array(_row_lengths(inputs))
         self._order = np.argsort(-lengths, kind="stable")
         self._lengths = lengths[self._order]
         self._done = 0

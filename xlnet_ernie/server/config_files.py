@@ -1,12 +1,12 @@
 """The stock server's model, batching, monitoring and SSL files, which are text protobufs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf import descriptor_pb2, message_factory, text_format
 from tensorflow_serving.config.model_server_config_pb2 import TENSORFLOW, ModelServerConfig
 
 from xlnet_ernie.client.tls import File
@@ -58,11 +58,8 @@ class ModelConfig:
 
 
 def read_config_file(path: Path) -> list[ModelConfig]:
-    message = _parse_file(path, ModelServerConfig())
-    try:
+    with _reading(path, ModelServerConfig()) as message:
         return read_config(message)
-    except UserError as error:
-        raise FileError(path, str(error)) from None
 
 
 def read_config(message: Any) -> list[ModelConfig]:
@@ -99,14 +96,21 @@ def _read_model(given: Any) -> ModelConfig:
     return ModelConfig(given.name, folder, latest, specific, labels, given.HasField("logging_config"))
 
 
-def _parse_file(path: Path, message: Any, *, secret: bool = False) -> Any:
-    """Fill `message` from a file. The parser's complaints quote the file, so a secret one gets none."""
+@contextmanager
+def _reading(source: File, message: Any, *, secret: bool = False) -> Iterator[Any]:
+    """Fills `message` from a file, which is blamed for any UserError in the block.
+
+    The parser's complaints quote the file, so a secret one gets none.
+    """
+    path = local_path(source)
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
-            raise FileError(path, f"is over {MAX_FILE_BYTES:,} bytes, too large for a config file")
-        return text_format.Parse(content.decode("utf-8-sig"), message)
+            raise UserError(f"is over {MAX_FILE_BYTES:,} bytes, too large for a config file")
+        yield text_format.Parse(content.decode("utf-8-sig"), message)
+    except UserError as error:
+        raise FileError(path, str(error)) from None
     except OSError as error:
         raise FileError(path, f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -119,42 +123,33 @@ def _parse_file(path: Path, message: Any, *, secret: bool = False) -> Any:
 
 def read_batching(file: File, batching: Batching, limits: Limits) -> tuple[Batching, Limits]:
     """The same settings, with the file's batch size and number of threads."""
-    given = _parse_file(path := local_path(file), _message("BatchingParameters"))
-    is_split = given.enable_large_batch_splitting.value and given.HasField("max_execution_batch_size")
-    size = "max_execution_batch_size" if is_split else "max_batch_size"
-    try:
+    with _reading(file, _message("BatchingParameters")) as given:
+        is_split = given.enable_large_batch_splitting.value and given.HasField("max_execution_batch_size")
+        size = "max_execution_batch_size" if is_split else "max_batch_size"
         if given.HasField(size):
             batching = replace(batching, max_rows=getattr(given, size).value)
         if given.HasField("num_batch_threads"):
             limits = replace(limits, workers=given.num_batch_threads.value)
-    except UserError as error:
-        raise FileError(path, str(error)) from None
     return batching, limits
 
 
 def read_metrics_path(file: File) -> str | None:
     """None if the file does not enable them."""
-    prometheus = _parse_file(local_path(file), _message("MonitoringConfig")).prometheus_config
+    with _reading(file, _message("MonitoringConfig")) as given:
+        prometheus = given.prometheus_config
     return (prometheus.path or METRICS_PATH) if prometheus.enable else None
 
 
 def read_ssl(file: File) -> Tls:
-    given = _parse_file(path := local_path(file), _message("SSLConfig"), secret=True)
-    for name in ("server_key", "server_cert", *["custom_ca"] * given.client_verify):
-        if b"-----BEGIN " not in getattr(given, name):
-            raise FileError(path, f"{name} must hold PEM text itself, with \\n for each line break")
-    try:
+    with _reading(file, _message("SSLConfig"), secret=True) as given:
+        for name in ("server_key", "server_cert", *["custom_ca"] * given.client_verify):
+            if b"-----BEGIN " not in getattr(given, name):
+                raise UserError(f"{name} must hold PEM text itself, with \\n for each line break")
         return Tls(given.server_cert, given.server_key, given.custom_ca if given.client_verify else None)
-    except UserError as error:
-        raise FileError(path, str(error)) from None
 
 
-def _message(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))()
-
-
-@cache
-def _pool() -> Any:
+def _message(wanted: str) -> Any:
+    """An empty one of _MESSAGES."""
     file = descriptor_pb2.FileDescriptorProto(name="configs.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
@@ -166,6 +161,4 @@ def _pool() -> Any:
                 field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
             else:
                 field.type = getattr(field, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+    return message_factory.GetMessages([file])[wanted]()

@@ -11,7 +11,7 @@ from tensorflow_serving.apis.get_model_metadata_pb2 import SignatureDefMap
 from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
 
 from xlnet_ernie.server.batching import Arrays
-from xlnet_ernie.server.config_files import read_config
+from xlnet_ernie.server.config_files import ModelConfig, read_config
 from xlnet_ernie.server.manager import ModelManager
 from xlnet_ernie.server.memory import MemoryBudget
 from xlnet_ernie.server.metrics import Metrics
@@ -19,7 +19,7 @@ from xlnet_ernie.server.model import Model
 from xlnet_ernie.server.scheduler import BatchScheduler, PredictFuture
 from xlnet_ernie.server.settings import Batching, Limits, Options
 from xlnet_ernie.server.status import RequestError, as_request_error, invalid
-from xlnet_ernie.server.versions import Versions
+from xlnet_ernie.server.versions import Loader, Versions
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +28,13 @@ class ServerCore:
     """Each `spec` below is a ModelSpec message."""
 
     def __init__(
-        self, manager: ModelManager, metrics: Metrics, limits: Limits, batching: Batching, options: Options
+        self, configs: Sequence[ModelConfig], limits: Limits, batching: Batching, options: Options
     ) -> None:
-        self.manager, self.metrics, self.limits, self.options = manager, metrics, limits, options
+        """Loads the models, or raises a RequestError."""
+        self.limits, self.options = limits, options
+        self.metrics = metrics = Metrics()
+        self.manager = manager = ModelManager(Loader(options, metrics), options.allow_unavailable_labels)
+        manager.apply(configs)
         self.stopping = False
         self.memory = MemoryBudget(limits)
         self.scheduler = BatchScheduler(limits, batching, metrics.batch)

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -53,20 +53,24 @@ class ReceiveWatchdog:
     def start(self) -> None:
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
-    @contextmanager
-    def receiving(self, messages: Iterator[bytes], context: Any) -> Iterator[list[bytes]]:
-        """A call's message, if it has one, in a list from which it can be taken and so freed."""
-        self._calls.add(context)
-        self._arriving[context] = time.monotonic()
-        received = []
-        try:
-            received.append(next(messages, b""))
-            del self._arriving[context]
-            yield received
-        finally:
-            received.clear()
-            self._arriving.pop(context, None)
-            self._calls.remove(context)
+    def handler(self, answer: Callable[[list[bytes], Any], bytes]) -> Any:
+        """`answer` gets a call's message in a list, from which it can be taken and so freed."""
+
+        def receive(messages: Iterator[bytes], context: Any) -> bytes:
+            self._calls.add(context)
+            self._arriving[context] = time.monotonic()
+            received = []
+            try:
+                received.append(next(messages, b""))
+                del self._arriving[context]
+                return answer(received, context)
+            finally:
+                received.clear()
+                self._arriving.pop(context, None)
+                self._calls.remove(context)
+
+        # To a handler of streams, grpcio hands a call without first waiting for its message.
+        return grpc.stream_unary_rpc_method_handler(receive)
 
     def close(self) -> None:
         self._closed.set()
@@ -117,10 +121,8 @@ class LoadShedder(grpc.ServerInterceptor):
             context.abort(grpc.StatusCode.UNAVAILABLE, FULL)
 
         refuse.experimental_thread_pool = _InPlace()  # type: ignore[attr-defined]
-        # To a handler of streams, grpcio hands a call without first waiting for its message.
         self._scheduler, self._refuse = core.scheduler, grpc.stream_unary_rpc_method_handler(refuse)
-        self._watchdog = watchdog
-        self._predict = self._receiving(predict)
+        self._watchdog, self._predict = watchdog, watchdog.handler(predict)
 
     def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:
         if details.method == f"/{PREDICTION_SERVICE}/Predict":
@@ -128,15 +130,8 @@ class LoadShedder(grpc.ServerInterceptor):
         if (handler := continuation(details)) is None:
             return None
         if handler.unary_unary:
-            return self._receiving(partial(_answer_small, handler))
+            return self._watchdog.handler(partial(_answer_small, handler))
         return handler._replace(request_deserializer=partial(_if_small, handler.request_deserializer))
-
-    def _receiving(self, answer: Callable[[list[bytes], Any], bytes]) -> Any:
-        def receive(messages: Iterator[bytes], context: Any) -> bytes:
-            with self._watchdog.receiving(messages, context) as received:
-                return answer(received, context)
-
-        return grpc.stream_unary_rpc_method_handler(receive)
 
 
 def _answer_small(handler: Any, received: list[bytes], context: Any) -> Any:
@@ -157,15 +152,15 @@ def _if_small(parse: Callable[[bytes], Any], message: bytes) -> Any:
 def parse_predict(message: bytes, limits: Limits) -> Any:
     try:
         if len(message) > SMALL_BYTES:
-            _check_counts(message, PredictRequest.DESCRIPTOR, limits)
+            _check_counts(message, limits)
         return PredictRequest.FromString(message)
     except DecodeError:
         raise RequestError(grpc.StatusCode.INTERNAL, "the message is not a PredictRequest") from None
 
 
-def _check_counts(message: bytes, descriptor: Any, limits: Limits) -> None:
+def _check_counts(message: bytes, limits: Limits) -> None:
     values = 0
-    for fields, count in enumerate(_fields(memoryview(message), descriptor, 0), 1):
+    for fields, count in enumerate(_fields(memoryview(message), PredictRequest.DESCRIPTOR, 0), 1):
         values += count
         if fields > limits.parts:
             raise invalid(f"the request has more than {limits.parts:,} fields. Send fewer rows.")

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import partial, wraps
 from typing import Any, TypeVar
@@ -161,12 +161,12 @@ class Services(
 
 
 class GrpcHealth:
-    """The whole server goes by the empty name and by the `services`, and each model by its own."""
+    """The whole server goes by the empty name and by its services', and each model by its own."""
 
-    def __init__(self, core: ServerCore, services: Iterable[str]) -> None:
+    def __init__(self, core: ServerCore) -> None:
         self.servicer, self._core = health.HealthServicer(), core
         # The stock server reports the bare names.
-        self._whole = ["", *(name for full in services for name in (full, full.rpartition(".")[2]))]
+        self._whole = ["", *(name for full in SERVICES for name in (full, full.rpartition(".")[2]))]
         self._reported: dict[str, bool] = {}
         self.update()
 
@@ -195,7 +195,7 @@ class GrpcApi:
         }
         shedder = LoadShedder(core, self._watchdog, services.Predict)
         self._server = grpc.server(self._threads, interceptors=[shedder], options=list(options.items()))
-        self._health = GrpcHealth(core, SERVICES)
+        self._health = GrpcHealth(core)
         core.manager.on_change = self._health.update
         prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(services, self._server)
         model_service_pb2_grpc.add_ModelServiceServicer_to_server(services, self._server)

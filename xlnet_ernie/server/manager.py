@@ -33,10 +33,6 @@ class ModelManager:
     def ready(self) -> bool:
         return all(versions.loaded for versions in self.models.values())
 
-    @property
-    def configs(self) -> list[ModelConfig]:
-        return [versions.config for versions in self.models.values()]
-
     def apply(self, configs: Sequence[ModelConfig]) -> None:
         """Serve these models and no others, or raise a RequestError and change nothing."""
         with self._changing:
@@ -83,28 +79,25 @@ class ModelManager:
         return versions
 
 
-class Watcher:
+class Watcher(threading.Thread):
     """Runs from the moment it is made. A period of 0 means never."""
 
     def __init__(
         self, manager: ModelManager, folder_seconds: float, config_file: Path | None, config_seconds: float
     ) -> None:
+        super().__init__(name="watcher", daemon=True)
         periods: dict[Callable[[], None], float] = {manager.refresh: folder_seconds}
         if config_file:
             periods[ConfigFile(config_file, manager).refresh] = config_seconds
         self._periods = {job: seconds for job, seconds in periods.items() if seconds}
         self._periods[manager.sweep] = min([SWEEP_SECONDS, *self._periods.values()])
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="watcher", daemon=True)
-        self._thread.start()
+        self.start()
 
     def stop(self) -> None:
         self._stopping.set()
 
-    def join(self) -> None:
-        self._thread.join()
-
-    def _run(self) -> None:
+    def run(self) -> None:
         due = {job: time.monotonic() + seconds for job, seconds in self._periods.items()}
         while not self._stopping.wait(min(due.values()) - time.monotonic()):
             job = min(due, key=due.__getitem__)
@@ -126,7 +119,7 @@ class ConfigFile:
     def refresh(self) -> None:
         try:
             configs = read_config_file(self._path)
-            if configs != self._manager.configs:
+            if configs != [versions.config for versions in self._manager.models.values()]:
                 # Loading is costly, so a refused list is tried again only when it or its folders change.
                 attempt = (configs, [_fingerprint(config.folder) for config in configs])
                 if attempt == self._refused:

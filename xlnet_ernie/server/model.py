@@ -181,5 +181,8 @@ def warm_up(model: Model, folder: Path) -> int:
         inputs = read_inputs(request, model, signature, _WARMUP_LIMITS)
         model.check(signature, inputs, request.output_filter)
         model.run(signature, inputs, request.output_filter)
+        if model.is_ours:  # Another model may keep state, so it runs only as often as its file says.
+            # A run that can be stopped has a graph of its own. Other calls would wait while that is built.
+            model.run(signature, inputs, (), None, Future())
         replayed += 1
     return replayed

@@ -14,6 +14,7 @@ from google.protobuf.json_format import MessageToDict
 from grpc import StatusCode
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 
+from xlnet_ernie.client.protocol import valid_unicode
 from xlnet_ernie.server.batching import Arrays
 from xlnet_ernie.server.core import ServerCore
 from xlnet_ernie.server.http_port import ANY_PATH, Route
@@ -258,7 +259,7 @@ def _model_spec(request: web.Request) -> Any:
     # A colon in a name must be escaped. The router sees the path with its escapes decoded.
     if request.rel_url.raw_path.count(":") > (1 if request.method == "POST" else 0):
         raise invalid(_MALFORMED)
-    path = {key: part.encode("utf-8", "replace").decode() for key, part in request.match_info.items()}
+    path = {key: valid_unicode(part) for key, part in request.match_info.items()}
     spec = ModelSpec(name=path["name"], version_label=path.get("label"))
     if "version" in path:
         if int(path["version"]) >= 2**63:

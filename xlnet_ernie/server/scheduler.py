@@ -8,20 +8,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-import numpy as np
 from grpc import StatusCode
 
-from xlnet_ernie.server.batching import (
-    Arrays,
-    Size,
-    Slices,
-    choose,
-    count_tokens,
-    merge,
-    row_lengths,
-    size_of,
-    split,
-)
+from xlnet_ernie.server.batching import Arrays, Size, Slices, choose, count_tokens, merge, size_of, split
 from xlnet_ernie.server.model import Model
 from xlnet_ernie.server.settings import Batching, Limits
 from xlnet_ernie.server.status import FULL, RequestError
@@ -101,7 +90,7 @@ class BatchScheduler:
         size = size_of(inputs, (model, signature)) if has_own_rows else None
         tokens = size.rows * size.length if size else count_tokens(inputs)
         if size and (tokens > batching.tokens or size.rows > batching.max_rows):
-            slices = Slices(inputs, np.array(row_lengths(inputs)), batching)
+            slices = Slices(inputs, batching)
             size, tokens = None, slices.tokens_left
         call = _Call(model, signature, inputs, outputs, deadline, size if merges else None, slices, tokens)
         with self._changed:
@@ -158,7 +147,7 @@ class BatchScheduler:
             if call.deadline > now and not call.future.cancelled():
                 kept.append(call)
             else:
-                self._finish(call, _expired())
+                self._finish(call, RequestError(StatusCode.DEADLINE_EXCEEDED, "the deadline passed"))
         return kept
 
     def _run_worker(self) -> None:
@@ -267,7 +256,3 @@ def _rows(inputs: Arrays) -> int:
 
 def _asked_for(call: _Call, outputs: Arrays) -> Arrays:
     return {name: outputs[name] for name in call.outputs or outputs}
-
-
-def _expired() -> RequestError:
-    return RequestError(StatusCode.DEADLINE_EXCEEDED, "the deadline passed")

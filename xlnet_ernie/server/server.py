@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from xlnet_ernie.client.protocol import valid_unicode
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.server.config_files import ModelConfig, read_config_file
 from xlnet_ernie.server.folders import check_model_folder, local_path
@@ -67,12 +68,17 @@ class Server:
         self._check_ports()
 
     def __enter__(self) -> Self:
+        from xlnet_ernie.server.core import ServerCore
         from xlnet_ernie.server.grpc_api import GrpcApi
         from xlnet_ernie.server.http_port import HttpPort
         from xlnet_ernie.server.manager import Watcher
         from xlnet_ernie.server.rest_api import RestApi, health_port_routes
 
-        core = self._load()
+        try:
+            core = ServerCore(self._configs, self.limits, self.batching, self.options)
+        except RequestError as error:
+            file = self._config_file
+            raise (FileError(file, str(error)) if file else UserError(str(error))) from None
         with ExitStack() as undo:
             undo.callback(core.scheduler.close)
             rest_socket, health_socket = (
@@ -121,21 +127,6 @@ class Server:
         if self.options.grpc_socket:
             _check_socket_path(self.options.grpc_socket)
 
-    def _load(self) -> "ServerCore":
-        from xlnet_ernie.server.core import ServerCore
-        from xlnet_ernie.server.manager import ModelManager
-        from xlnet_ernie.server.metrics import Metrics
-        from xlnet_ernie.server.versions import Loader
-
-        metrics = Metrics()
-        manager = ModelManager(Loader(self.options, metrics), self.options.allow_unavailable_labels)
-        try:
-            manager.apply(self._configs)
-        except RequestError as error:
-            file = self._config_file
-            raise (FileError(file, str(error)) if file else UserError(str(error))) from None
-        return ServerCore(manager, metrics, self.limits, self.batching, self.options)
-
     def _drain(self, core: "ServerCore", grpc_api: "GrpcApi", rest: "HttpPort | None") -> None:
         core.stopping, grace = True, self.options.drain_seconds
         deadline = time.monotonic() + grace
@@ -167,7 +158,7 @@ class Server:
 def _only_model(folder: Path, name: str | None) -> ModelConfig:
     check_model_folder(folder)
     name = name or Path(os.path.normpath(folder.absolute())).name
-    if not name or name != name.encode("utf-8", "replace").decode():
+    if not name or name != valid_unicode(name):
         raise UserError(f"{name!r} cannot be a model's name. Give another.")
     return ModelConfig(name, folder.absolute())
 
