@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from xlnet_ernie.finetuning.head import Head, Mistake, SentenceHead
     from xlnet_ernie.finetuning.model import TaskModel
     from xlnet_ernie.finetuning.tasks.choice import MultipleChoice
-    from xlnet_ernie.finetuning.tasks.classify import TextClassifier
+    from xlnet_ernie.finetuning.tasks.classify.task import TextClassifier
     from xlnet_ernie.finetuning.tasks.qa.task import QuestionAnswerer
     from xlnet_ernie.finetuning.tasks.rank import Ranker
     from xlnet_ernie.finetuning.tasks.regress import TextRegressor
@@ -75,7 +75,7 @@ _HOMES = {
     "Signature": "runtime.signature",
     "Tagger": "finetuning.tasks.tag.task",
     "TaskModel": "finetuning.model",
-    "TextClassifier": "finetuning.tasks.classify",
+    "TextClassifier": "finetuning.tasks.classify.task",
     "TextEncoder": "runtime.encoder",
     "TextRegressor": "finetuning.tasks.regress",
     "UserError": "errors",

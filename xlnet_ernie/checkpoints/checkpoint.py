@@ -9,7 +9,8 @@ from pydantic import Field, model_validator
 from xlnet_ernie.config import EncoderConfig, Settings
 from xlnet_ernie.text.tokenizer import Tokenizer
 
-Pooling = Literal["cls", "mean"]  # a window's summary: its CLS token, or the mean over its tokens
+# A text's summary: its CLS token, the mean over its tokens, or that mean scaled to a length of sqrt(width).
+Pooling = Literal["cls", "mean", "normalized"]
 
 
 class TaskRecord(Settings):

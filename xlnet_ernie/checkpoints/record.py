@@ -34,6 +34,18 @@ class ScoredFile(Settings):
     limit: _Count | None = None
 
 
+class Candidate(Settings):
+    """One way to train that a run tried, with its score on the validation rows and a 95% interval."""
+
+    name: str  # such as "frozen encoder"
+    metric: str
+    score: _Score
+    low: _Score
+    high: _Score
+    rows: _Count
+    kept: bool
+
+
 class FineTuningRecord(Settings):
     """`confusion` and the errors are of `kept_epoch`. With no validation rows there are no scores."""
 
@@ -46,6 +58,9 @@ class FineTuningRecord(Settings):
     main_metric: str
     scores: tuple[dict[str, _Tally | _Score | None], ...] = ()  # by epoch; counts are ints
     confusion: tuple[tuple[str, str, _Count], ...] = ()  # true, predicted, how often
+    candidates: tuple[Candidate, ...] = ()
+    # Of the most confident rows: their share of all, their accuracy, and the least confidence among them.
+    coverage: tuple[tuple[_Score, _Score, _Score], ...] = ()
     scored: ScoredFile | None = None
     worst_rows: tuple[Annotated[tuple[int, ...], Field(min_length=1)], ...] = ()  # for each error, its rows
     worst: tuple[Quote, ...] = ()  # only version 1 has these, in place of the last two

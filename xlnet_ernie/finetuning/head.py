@@ -80,7 +80,7 @@ class Head(keras.Layer):
         self.encoder, self.labels = encoder, tuple(map(str, labels))
         self.pair, self.pooling = pair or self.pair, pooling or self.pooling
         if self.pooling not in get_args(Pooling):
-            raise UserError(f'pooling is "cls" or "mean", not {self.pooling!r}')
+            raise UserError(f'pooling is "cls", "mean" or "normalized", not {self.pooling!r}')
         self.built = True
 
     # Reading

@@ -1,17 +1,16 @@
 """Reading more than one window of text: a vector for each row, or every token of a document."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_ernie.checkpoints.checkpoint import Pooling
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.layers.memory import Memory, RecurrentMemory
 from xlnet_ernie.models.backbone import Backbone
 from xlnet_ernie.text.tokenizer import SpecialIds
-
-Pooling = Literal["mean", "cls"]  # a window's summary: the mean over its tokens, or its CLS token
 
 
 def summarize(
@@ -22,6 +21,9 @@ def summarize(
     With relative positions, a window also sees the `mem_len` tokens before it. A row that has ended costs
     nothing more.
     """
+    if pooling == "normalized":  # Its entries keep a size of about 1, so a head learns as fast as on CLS.
+        mean = summarize(backbone, inputs, "mean", mem_len, training)
+        return tf.math.l2_normalize(mean, axis=1) * backbone.config.width**0.5
     if "window_ids" not in inputs:
         return _read(backbone, inputs, pooling, training)[0]
     window_ids = tf.where(inputs["padding_mask"], inputs["window_ids"], -1)
