@@ -70,14 +70,14 @@ def read_documents(
 
 
 def _read_parts(file: TextFile, text: str | None) -> Iterator[Part]:
-    if named := _format_by_name(file.path):
+    if named := format_by_name(file.path):
         return named.read(file)
     if looks_like_json(file.head):
         return read_records(file, text)
     return next((each.read for each in FORMATS if each.recognises(file.head)), read_plain)(file)
 
 
-def _format_by_name(path: Path) -> Format | None:
+def format_by_name(path: Path) -> Format | None:
     extensions = {suffix[1:].lower() for suffix in path.suffixes[-2:]}
     return next((each for each in FORMATS if extensions.intersection(each.extensions)), None)
 
@@ -137,7 +137,7 @@ def find_kind(path: Path, text: str | None, encoding: str | None) -> Kind:
     if is_binary(path, encoding):
         return "other"
     with open_text(path, encoding=encoding, on_encoding=None) as file:
-        if _format_by_name(path):
+        if format_by_name(path):
             return "prose"
         if looks_like_json(file.head):
             first = next((record for _, record in read_json_records(file)), "")

@@ -9,6 +9,7 @@ from xlnet_ernie.data.decoding import TextFile
 MAX_TITLE_WIDTH = 100
 MAX_ARTICLE_BYTES = 200_000
 MAX_WRAPPED_LINES = 1000  # joined into one paragraph
+MAX_PARAGRAPH_LINES = 40  # more than this between blank lines looks like a list
 WRAP_WIDTHS = range(40, 133)
 
 _WIDE = "\u2e80-\u9fff\uf900-\ufaff\uff00-\uff60"
@@ -20,9 +21,7 @@ _DOCUMENT_ENDS = ("<|endoftext|>", "<eod>")
 
 
 def read_plain(file: TextFile) -> Iterator[Part]:
-    blocks = [
-        [line.strip() for line in block.split("\n")] for block in re.split(r"\n\s*\n", file.head.strip())
-    ]
+    blocks = _blocks(file.head)
     width = _wrap_width(blocks)
     titled = _has_title(blocks, wrapped=bool(width))
     # In one titled article, blank lines set off sections. A long file in blocks is many documents.
@@ -33,15 +32,36 @@ def read_plain(file: TextFile) -> Iterator[Part]:
     if titled:
         yield Title(next(filter(None, lines)))
     for line in _unwrap(lines, width) if width else lines:
-        if text := line.removesuffix(_DOCUMENT_ENDS[0]).removesuffix("<eod>").removesuffix("<eop>").rstrip():
+        if text := _without_end_mark(line):
             yield Paragraph(text)
         if line.endswith(_DOCUMENT_ENDS) or (not line and blank_ends_document):
             yield Title()
 
 
+def read_lines(file: TextFile) -> Iterator[Part]:
+    """For a file that is more likely a list of texts than an article. No line is a title.
+
+    Hard-wrapped lines are joined only where blank lines set off paragraphs that end as sentences do.
+    """
+    blocks = _blocks(file.head)
+    several = [block for block in blocks if len(block) > 1]
+    ended = sum(_ends_sentence(block[-1]) and len(block) <= MAX_PARAGRAPH_LINES for block in several)
+    width = _wrap_width(blocks) if ended > max(1, 0.7 * len(several)) else 0
+    lines = (line.strip() for line in file.lines(cut_long=True))
+    return map(Paragraph, filter(None, map(_without_end_mark, _unwrap(lines, width) if width else lines)))
+
+
 def join_lines(text: str) -> str:
     """Join wrapped lines with a space, or with nothing in Chinese."""
     return _BREAK_IN_CHINESE.sub("", text).replace("\n", " ")
+
+
+def _blocks(head: str) -> list[list[str]]:
+    return [[line.strip() for line in block.split("\n")] for block in re.split(r"\n\s*\n", head.strip())]
+
+
+def _without_end_mark(line: str) -> str:
+    return line.removesuffix(_DOCUMENT_ENDS[0]).removesuffix("<eod>").removesuffix("<eop>").rstrip()
 
 
 def _has_title(blocks: list[list[str]], wrapped: bool) -> bool:

@@ -4,18 +4,14 @@ import logging
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from xlnet_ernie.data.column_finder import ColumnFinder
-from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.data.corpora import Paragraph, Part, SpanKind, Title
+from xlnet_ernie.data.corpora.cells import read_cells
 from xlnet_ernie.data.corpora.wiki import clean_wiki_text
 from xlnet_ernie.data.decoding import TextFile
 from xlnet_ernie.data.json_records import read_json_records
-from xlnet_ernie.data.tables.formats import read_table
-from xlnet_ernie.data.tables.headers import UnknownHeaderError
 from xlnet_ernie.errors import FileError, UserError
 
 log = logging.getLogger(__name__)
@@ -52,9 +48,20 @@ def read_records(file: TextFile, key: str | None = None) -> Iterator[Part]:
         log.warning("%s: left out %d annotated spans that are blank or cross a line break", file.path, lost)
 
 
-def _fields(record: Any, keys: tuple[str, ...]) -> tuple[str, str, list[Marked]]:
+def read_record_texts(file: TextFile, key: str | None = None) -> Iterator[str]:
+    """Each record's text as it is written. Its other keys are not read."""
+    keys = text_keys(key)
+    for line, record in read_json_records(file):
+        try:
+            yield _text(record, keys)[0]
+        except UserError as error:
+            raise FileError(file.path, str(error), line) from None
+
+
+def _text(record: Any, keys: tuple[str, ...]) -> tuple[str, dict[str, Any]]:
+    """A record's text, and all its values under lower-case keys."""
     if isinstance(record, str):
-        return "", record, []
+        return record, {}
     if not isinstance(record, dict):
         raise UserError('must be a JSON object with a "text"')
     fields = {key.strip().lower(): value for key, value in record.items()}
@@ -66,6 +73,11 @@ def _fields(record: Any, keys: tuple[str, ...]) -> tuple[str, str, list[Marked]]
         text = "\n".join(text)
     if not isinstance(text, str):
         raise UserError(f'"{key}" must be a string')
+    return text, fields
+
+
+def _fields(record: Any, keys: tuple[str, ...]) -> tuple[str, str, list[Marked]]:
+    text, fields = _text(record, keys)
     title = str(fields.get("title") or "").strip()
     spans: set[Marked] = set()
     for name, kind in SPAN_KEYS.items():
@@ -96,28 +108,6 @@ def _span(item: Any, kind: SpanKind, text: str) -> Marked:
 
 def read_column(path: Path, text: str | None, encoding: str | None) -> Iterator[Part]:
     """A document for each cell in a table's column of texts."""
-    columns = Columns(text=text, encoding=encoding)
-    try:
-        try:
-            table = read_table(path, columns, labelled=False)
-        except UnknownHeaderError:  # a column's name among the texts does no harm, and none is lost
-            table = read_table(path, replace(columns, header="none"), labelled=False)
-        column, _ = ColumnFinder(table, columns).texts(pair=False)
-    except FileError as error:
-        problem = error.problem.replace(", and --text-pair for a pair", "")
-        problem = problem.replace("the model reads one text, which could be", "the text could be in")
-        if "--sheet" in problem:
-            problem = "has several sheets. For a corpus, save the one with the texts in a file of its own."
-        raise FileError(error.path, problem, error.line) from None
-    # As in SQuAD's files, where the only plain column holds the titles.
-    for nested in table.nested if text is None else table.nested & {column}:
-        values = (table.value(row, nested) for row in table.rows if row.cell(nested))
-        items = (item for value in values if isinstance(value, list) for item in value)
-        if any(isinstance(item, list | dict) for item in items):
-            advice = "Name a column of plain texts with --text, or save the texts as JSON Lines."
-            raise FileError(path, f"has further records inside {table.describe(nested)}. {advice}")
-    for row in table.rows:
+    for cell in read_cells(path, text, encoding):
         yield Title()
-        lines = map(str.strip, table.verbatim(row, column).split("\n"))
-        yield from map(Paragraph, filter(None, lines))
-    log.info("%s: %s rows; text from %s", path, f"{len(table.rows):,}", table.describe(column))
+        yield from map(Paragraph, filter(None, map(str.strip, cell.split("\n"))))
