@@ -62,6 +62,20 @@ def test_entities_end_at_their_count():
     ]
 
 
+def test_count_cuts_the_entities_texts_and_not_the_top_labels():
+    names = np.array([["b", "a"]], object)
+    outputs = {"labels": names, "texts": names, "top_labels": names, "count": np.array([1])}
+    (line,) = json_rows(outputs | {"top_probabilities": np.array([[0.9, 0.2]]), "known": np.array([False])})
+    assert json.loads(line) == {
+        "count": 1,
+        "labels": ["b"],
+        "texts": ["b"],
+        "top_labels": ["b", "a"],
+        "top_probabilities": [0.9, 0.2],
+        "known": False,
+    }
+
+
 def test_a_line_starts_with_its_row():
     assert list(json_rows({"label": np.array(["a", "b"], object)}, numbers=[2, 5])) == [
         '{"row": 2, "label": "a"}',

@@ -100,3 +100,29 @@ def test_a_model_saved_from_python_has_nothing_to_report(tmp_path):
     (tmp_path / MARKER).write_text("{}")
     with pytest.raises(UserError, match="no record of a run"):
         report(tmp_path)
+
+
+def test_a_run_in_stages_shows_its_candidates_and_thresholds(page_of):
+    tried = {"metric": "f1", "score": 0.5, "low": 0.25, "high": 0.75, "rows": 1200}
+    page = page_of(
+        format_version=2,
+        kept_epoch=1,
+        scores=[{"f1": 0.5, "rows": 1200}],
+        stages=[["labels", 10], [MARKUP, 30]],
+        candidates=[tried | {"name": "frozen", "kept": False}, tried | {"name": MARKUP, "kept": True}],
+        coverage=[[0.1, 1, 0.999], [0.6, 0.95, 0.87659], [0.8, 0.9, 0.57], [0.9, 0.85, 0.5], [1, 0.8, 0.25]],
+    )
+    scores, candidates, thresholds, *_ = tables(page)
+    assert scores[1:] == [["final", "0.5000", "1,200"]]
+    assert "epoch" not in text(body(page)) and "classify, with f1 0.5000." in page
+    figures = ["f1", "0.5000", "0.2500 to 0.7500", "1,200"]
+    assert candidates[1:] == [["frozen", *figures], [f"{MARKUP} (kept)", *figures]]
+    assert thresholds[1:] == [
+        ["0.2500", "100%", "80.0%"],
+        ["0.5000", "90%", "85.0%"],
+        ["0.5700", "80%", "90.0%"],
+        ["0.8765", "60%", "95.0%"],
+    ]
+    coverage, loss = body(page).iter("figure")
+    assert "rows answered" in text(coverage)
+    assert f"stages: labels to step 10; {MARKUP} to step 30" in text(loss)

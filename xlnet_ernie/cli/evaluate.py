@@ -1,6 +1,10 @@
 """The `evaluate` command."""
 
-from typing import TYPE_CHECKING
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from xlnet_ernie.cli.columns import reads_table
 from xlnet_ernie.cli.options import (
@@ -11,12 +15,16 @@ from xlnet_ernie.cli.options import (
     MaxWindows,
     Model,
     OwnTasks,
+    expanded,
     print_metrics,
 )
 from xlnet_ernie.errors import UserError
 
 if TYPE_CHECKING:
     from xlnet_ernie.data.columns import Columns
+    from xlnet_ernie.finetuning.model import Review
+
+log = logging.getLogger(__name__)
 
 
 @reads_table()
@@ -27,19 +35,45 @@ def evaluate(
     max_windows: MaxWindows = None,
     tasks: OwnTasks = None,
     limit: Limit = None,
+    errors: Annotated[
+        Path | None,
+        typer.Option(
+            callback=expanded,
+            metavar="FILE",
+            help="Write every error here, the worst first: as CSV if it ends in .csv, or else as JSON lines.",
+        ),
+    ] = None,
     as_json: Json = False,
     *,
     columns: "Columns",
 ) -> None:
     """Score a fine-tuned model on labelled text."""
     from xlnet_ernie.checkpoints.source import check_source
+    from xlnet_ernie.report.mistakes import check_errors_file, write_errors
 
-    check_source(model)
+    source = check_source(model)
+    if errors:
+        check_errors_file(errors, file, source)
 
     from xlnet_ernie.finetuning.model import TaskModel, load_model
 
     loaded = load_model(model, max_length, max_windows, tasks or ())
     if not isinstance(loaded, TaskModel):
         raise UserError(f"{model} has no task to score. Fine-tune it first.")
-    rows = loaded.read(file, columns, limit)
-    print_metrics(loaded.score(rows), as_json)
+    review = loaded.review(loaded.read(file, columns, limit))
+    print_metrics(review.metrics, as_json, review.classes)
+    if unused := _never_predicted(review):
+        log.warning("These classes are in the file, and never predicted: %s", ", ".join(map(repr, unused)))
+    if errors:
+        write_errors(errors, review.mistakes)
+        log.info("Errors written to %s: %s", errors, f"{len(review.mistakes):,}")
+
+
+def _never_predicted(review: "Review") -> list[str]:
+    missed = [label for label, figures in review.classes.items() if figures["rows"] and not figures["recall"]]
+    if review.confusion:
+        predicted = {label for _, label in review.confusion}
+        return [label for label in missed if label not in predicted]
+    # With several labels a row, a class that is never right shows only in the lists of the mistakes.
+    lists = {f", {mistake.predicted}, " for mistake in review.mistakes}
+    return [label for label in missed if not any(f", {label}, " in listed for listed in lists)]

@@ -51,18 +51,33 @@ MaxWindows = Annotated[
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """The first column flush left, and the others flush right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for first, *others in rows:
-        cells = [cell.rjust(width + 3) for cell, width in zip(others, widths[1:], strict=True)]
-        print(first.ljust(widths[0]) + "".join(cells))
+    """The first column flush left, and the others flush right. A Chinese character is two columns wide."""
+    from rich.cells import cell_len
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        print("   ".join([row[0] + gaps[0], *(gap + x for gap, x in zip(gaps[1:], row[1:], strict=True))]))
 
 
-def print_metrics(metrics: Mapping[str, float], as_json: bool) -> None:
+def print_metrics(
+    metrics: Mapping[str, float], as_json: bool, classes: Mapping[str, Mapping[str, float]] | None = None
+) -> None:
+    """`classes` has the same figures for each label."""
     if as_json:
-        print(json.dumps({name: x if math.isfinite(x) else None for name, x in metrics.items()}))
-    elif metrics:
-        print_table([[name, f"{x:,}" if isinstance(x, int) else f"{x:.4f}"] for name, x in metrics.items()])
+        finite = {name: x if math.isfinite(x) else None for name, x in metrics.items()}
+        print(json.dumps({**finite, "classes": classes} if classes else finite, ensure_ascii=False))
+        return
+    if metrics:
+        print_table([[name, _figure(x)] for name, x in metrics.items()])
+    if classes:
+        rows = [[" ".join(label.split()), *map(_figure, each.values())] for label, each in classes.items()]
+        print()
+        print_table([["class", *next(iter(classes.values()))], *rows])
+
+
+def _figure(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
 
 
 def print_pretraining(summary: Mapping[str, Any]) -> None:

@@ -13,7 +13,7 @@ Row = Mapping[str, str]
 MAX_CHARACTERS = 500_000
 # JSON allows these unescaped, but many readers take them for the end of a line.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-_PER_CLASS = ("probabilities", "selected")
+_PER_CLASS = ("probabilities", "selected", "top_labels", "top_probabilities")
 
 
 def batches(rows: Iterable[Row], max_rows: int) -> Iterator[list[Row]]:
@@ -52,22 +52,32 @@ def dense_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 def json_rows(
     outputs: Mapping[str, np.ndarray], inputs: Sequence[Mapping[str, Any]] = (), numbers: Sequence[int] = ()
 ) -> Iterator[str]:
-    """One JSON object per row, without a newline, keys sorted. NaN and infinities become null.
+    """The `plain_rows` as JSON lines. Each starts with its `row` from `numbers`, if there are any."""
+    for place, row in enumerate(plain_rows(outputs, inputs)):
+        yield json_line({"row": numbers[place]} | row if numbers else row)
+
+
+def json_line(row: Mapping[str, Any]) -> str:
+    """Without a newline."""
+    return json.dumps(row, ensure_ascii=False).translate(_LINE_BREAKS)
+
+
+def plain_rows(
+    outputs: Mapping[str, np.ndarray], inputs: Sequence[Mapping[str, Any]] = ()
+) -> list[dict[str, Any]]:
+    """Python values for each row, keys sorted. NaN and infinities become None.
 
     Padding is left out: `labels` and the lists beside it end at `count`, and `probabilities` with the
-    `choices` in that row of `inputs`. So a line doesn't depend on the rows that shared its batch.
-    Each line starts with its `row` from `numbers`, if there are any.
+    `choices` in that row of `inputs`. So a row doesn't depend on those that shared its batch.
     """
-    arrays = {name: np.asarray(outputs[name]) for name in sorted(outputs)}
-    for number, row in enumerate(split_rows({name: _without_nan(array) for name, array in arrays.items()})):
+    rows = split_rows({name: _without_nan(np.asarray(outputs[name])) for name in sorted(outputs)})
+    for place, row in enumerate(rows):
         lists = [name for name, value in row.items() if isinstance(value, list)]
         if "labels" in lists and isinstance(row.get("count"), int):
-            row |= {name: row[name][: row["count"]] for name in lists if name not in _PER_CLASS}
-        if "probabilities" in lists and inputs and "choices" in inputs[number]:
-            row["probabilities"] = row["probabilities"][: len(inputs[number]["choices"])]
-        if numbers:
-            row = {"row": numbers[number]} | row
-        yield json.dumps(row, ensure_ascii=False).translate(_LINE_BREAKS)
+            row.update({name: row[name][: row["count"]] for name in lists if name not in _PER_CLASS})
+        if "probabilities" in lists and inputs and "choices" in inputs[place]:
+            row["probabilities"] = row["probabilities"][: len(inputs[place]["choices"])]
+    return rows
 
 
 def plain_values(array: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Hashable, Sequence
+from typing import cast
 
 from xlnet_ernie.data.columns import Columns, NoLabelsError
 from xlnet_ernie.data.labels import is_missing
@@ -43,6 +44,10 @@ class TableColumns:
         names = [self.table.describe(column.index) for column in (choices or self._all)[:12]]
         listed = f" {' or '.join(names)}" if choices else f" (its columns are {', '.join(names)})"
         return FileError(self.table.path, f"{problem}{listed}. {advice}")
+
+    def index_of(self, choice: str, flag: str) -> int:
+        """The column that the user gave to `flag`, by name or by number."""
+        return cast(Column, self._chosen(choice, flag)).index
 
     def _several(self, choice: str) -> list[Column]:
         """The columns of `toxic,threat`, `3-8` or an object's keys, unless that is one column's name."""

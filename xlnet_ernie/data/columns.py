@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from xlnet_ernie.errors import FileError, UserError
 
@@ -68,6 +69,9 @@ class Columns:
         """The choices that are not numbers, and so must stand in a header."""
         chosen = (self.text, self.text_pair, self.label, *str(self.label or "").split(","))
         return [str(name) for name in chosen if name and not re.fullmatch(r"[\d, -]+", str(name))]
+
+    def on_read(self, table: Any) -> None:
+        """Is shown the `Table` that was read with these choices, before a task's reader uses it up."""
 
     def check(self, path: str | Path, task: str) -> None:
         """A flag that the task's reader would ignore is an error."""

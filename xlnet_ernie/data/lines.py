@@ -7,19 +7,27 @@ from typing import Any, BinaryIO
 
 from xlnet_ernie.data.decoding import BAD_MARK, CHUNK_BYTES, LINE_TOO_LONG, MAX_LINE_CHARS, Decoder, announce
 from xlnet_ernie.data.json_records import parse_json
-from xlnet_ernie.errors import FileError
+from xlnet_ernie.data.kept import KEPT
+from xlnet_ernie.data.tables.records import flat_fields
+from xlnet_ernie.errors import FileError, suggest
 
 SOURCE = "standard input"
 _OBJECT = re.compile(r'\s*\{\s*("(\\.|[^"\\])*"\s*:|\}\s*$)')
 
 
 def read_input_lines(
-    stream: BinaryIO, names: Sequence[str], lists: Collection[str] = (), encoding: str | None = None
+    stream: BinaryIO,
+    names: Sequence[str],
+    lists: Collection[str] = (),
+    encoding: str | None = None,
+    keep: Sequence[str] = (),
 ) -> Iterator[dict[str, Any]]:
     """A row for each line as it arrives, blank lines included, with exactly the keys in `names`.
 
-    Those in `lists` hold a list of texts. Other keys of a JSON object, such as an id or a label, are ignored.
+    Those in `lists` hold a list of texts. Other keys of a JSON object, such as an id or a label, are ignored,
+    except that those to `keep` come under `KEPT`. The first line that is not blank must have them all.
     """
+    checked = False
     decoder = Decoder(SOURCE, encoding, announce)
     for number, line in enumerate(_read_lines(stream, decoder), 1):
         line = line.rstrip("\r\n").lstrip("\ufeff")
@@ -28,13 +36,27 @@ def read_input_lines(
         if BAD_MARK in line:
             raise decoder.misfit(number)
         if (record := _record(line, names, number)) is not None:
-            yield _inputs(record, names, lists, number)
+            row = _inputs(dict(record), names, lists, number)
         elif len(names) == 1 or not line.strip():
-            yield {name: [] if name in lists else line for name in names}
+            row = record = {name: [] if name in lists else line for name in names}
         else:
             raise FileError(
                 SOURCE, f"the model has several inputs. Write each line as {_form(names, lists)}", number
             )
+        if keep:
+            fields = flat_fields(record) | record
+            if not checked and line.strip():
+                _check_keys(fields, keep, number)
+                checked = True
+            row = row | {KEPT: {name: fields.get(name) for name in keep}}
+        yield row
+
+
+def _check_keys(fields: dict[str, Any], keep: Sequence[str], number: int) -> None:
+    for name in keep:
+        if name not in fields:
+            problem = f"has no key {name!r} for --keep, which here names keys of JSON objects."
+            raise FileError(SOURCE, f"{problem} {suggest(name, fields)}", number)
 
 
 def _record(line: str, names: Sequence[str], number: int) -> dict[str, Any] | None:

@@ -16,6 +16,7 @@ from xlnet_ernie.report.plots import draw_line
 
 MOST_LABELS = 20
 CHARACTERS_QUOTED = 600
+SHARES_ANSWERED = (1, 0.9, 0.75, 0.5, 0.25)
 
 
 def finetuning_page(
@@ -30,6 +31,8 @@ def finetuning_page(
         run=run,
         loss_curve=_loss_curve(run),
         score_curve=_score_curve(run) if len(run.scores) > 1 else None,
+        coverage_curve=_coverage_curve(run) if run.coverage else None,
+        thresholds=_thresholds(run),
         confusion=Confusion(run.confusion) if run.confusion else None,
         quotes=() if not may_quote else _quote_errors(folder, run, data, tasks) if data else run.worst,
     )
@@ -37,6 +40,9 @@ def finetuning_page(
 
 def _loss_curve(run: FineTuningRecord) -> Figure:
     steps, losses = zip(*run.losses, strict=True)
+    if run.stages:
+        edges = [0, *(last for _, last in run.stages)]
+        return draw_line(steps, losses, "step", edges + [max(steps)] * (max(steps) > edges[-1]))
     starts = [max(steps) * epoch // run.epochs for epoch in range(run.epochs + 1)]
     return draw_line(steps, losses, "step", starts)
 
@@ -45,6 +51,23 @@ def _score_curve(run: FineTuningRecord) -> Figure:
     values = [scores.get(run.main_metric) for scores in run.scores]
     line = [math.nan if value is None else value for value in values]
     return draw_line(range(1, run.epochs + 1), line, "epoch", [1, run.epochs], ring=run.kept_epoch - 1)
+
+
+def _coverage_curve(run: FineTuningRecord) -> Figure:
+    points = sorted(run.coverage)
+    shares, accuracies = [100 * share for share, _, _ in points], [accuracy for _, accuracy, _ in points]
+    return draw_line(shares, accuracies, "rows answered, %", [0, 100])
+
+
+def _thresholds(run: FineTuningRecord) -> list[tuple[float, float, float]]:
+    """Points of the coverage curve. They are picked by their share, since picking by accuracy flatters it."""
+    points = sorted(run.coverage)
+    picked = {next((x for x in points if x[0] >= share), None) for share in SHARES_ANSWERED}
+    # Rounded down, so that the rows counted do reach the threshold that is shown.
+    return [
+        (share, accuracy, math.floor(round(least * 1e4, 6)) / 1e4)
+        for share, accuracy, least in sorted(filter(None, picked), reverse=True)
+    ]
 
 
 class Confusion:

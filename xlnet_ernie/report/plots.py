@@ -26,7 +26,7 @@ _STYLE = {
 
 @style.context(["default", _STYLE])
 def draw_line(
-    places: Sequence[int],
+    places: Sequence[float],
     values: Sequence[float],
     unit: str,
     boundaries: Sequence[int],

@@ -9,6 +9,7 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from xlnet_ernie.data.decoding import MAX_LINE_CHARS, TextFile
+from xlnet_ernie.data.tables.formulas import FIRST_COLUMN, restored
 from xlnet_ernie.data.tables.names import is_known
 from xlnet_ernie.data.tables.table import MAX_COLUMNS, NUMBER, Hints, Row, Table, row_of
 from xlnet_ernie.errors import FileError
@@ -73,6 +74,10 @@ def _separated(path: Path, lines: _Lines, separator: str) -> Table:
     if all(row.form(1).startswith(" ") for row in rows if len(row.cells) > 1):
         for row in rows:
             row.forms = ()  # space after each separator is not part of a text
+    if rows and rows[0].cell(0) == FIRST_COLUMN:
+        for index, row in enumerate(rows):
+            cells = [restored(row.original(column)) for column in range(len(row.cells))]
+            rows[index] = row_of(row.line, cells, row.place)
     return Table(path, f"{name}-separated text", rows)
 
 

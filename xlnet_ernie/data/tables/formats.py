@@ -55,6 +55,7 @@ def read_table(
     if not table.rows:
         counts = ", ".join(f"{count:,} {reason}" for reason, count in table.left_out.items())
         raise FileError(path, f"has no finished annotations ({counts})" if counts else "has no rows of data")
+    columns.on_read(table)
     return table
 
 

@@ -77,7 +77,7 @@ def with_keys_as_columns(table: Table, records: Iterable[Placed]) -> Table:
             continue
         if not isinstance(record, dict | str):
             raise table.error(Row(line, ()), 'must be a JSON object, like {"text": ..., "label": ...}')
-        fields = _flatten(record) if isinstance(record, dict) else {"text": record}
+        fields = flat_fields(record) if isinstance(record, dict) else {"text": record}
         for name, value in fields.items():
             column = names.setdefault(name, len(names))
             if isinstance(value, list):
@@ -119,8 +119,9 @@ def _unwrap(file: TextFile, whole: dict[str, Any]) -> list[Any]:
     return []
 
 
-def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flat_fields(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """With the keys of inner objects under names such as `meta.id`."""
     fields: dict[str, Any] = {}
     for key, value in record.items():
-        fields |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        fields |= flat_fields(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return fields

@@ -35,6 +35,7 @@ _NUMPY_GAP = re.compile(rf"({_STRING}|\d+)(\s+(?=['\"\d-]))?")  # NumPy prints n
 
 
 _AS_IS, _AS_JSON = "{}", "json"  # in `Row.forms`: a cell as it was written, and a JSON list or object
+_AS_SCALAR = "{0}"  # formats as `_AS_IS` does, and was a number, true, false or null
 
 # Equal cells, such as labels, come out of these as one object and not as a copy for each row.
 _shared_cell = lru_cache(4096)(str.strip)
@@ -75,6 +76,15 @@ class Row:
     def form(self, column: int) -> str:
         return self.forms[column] if column < len(self.forms) else _AS_IS
 
+    def original(self, column: int) -> Any:
+        """A cell as the file has it: with the space around it, or as its JSON value. None if it is absent."""
+        cell, form = self.cell(column), self.form(column)
+        if cell is ABSENT or (form == _AS_SCALAR and not cell):
+            return None
+        if form == _AS_SCALAR:
+            return json.loads(cell.lower().replace("inf", "Infinity"))
+        return json.loads(cell) if form == _AS_JSON else form.format(cell)
+
     def with_value(self, column: int, value: Any) -> "Row":
         width = max(len(self.cells), column + 1)
         cells, forms = [*map(self.cell, range(width))], [*map(self.form, range(width))]
@@ -97,6 +107,8 @@ def row_of_values(line: int, values: Sequence[Any], place: int = 0) -> Row:
 
 
 def _form(value: Any) -> str:
+    if isinstance(value, int | float | None):
+        return _AS_SCALAR
     if not isinstance(value, str):
         return _AS_JSON if isinstance(value, list | dict) else _AS_IS
     return value.replace(cell, _AS_IS, 1) if (cell := value.strip()) else value
