@@ -56,6 +56,27 @@ def fine_tuned(backbone, task, **changes):
     return replace(model, heads={task: head}, fine_tuned=(tuning,))
 
 
+def pooled(backbone, task, pooling, **record):
+    """A model with any head that reads a whole text."""
+    if task == "classify":
+        model = random_checkpoint(backbone, [task])
+        record = {"pair": False} | record
+    else:
+        model = fine_tuned(backbone, task)
+    return replace(model, fine_tuned=(model.fine_tuned[0].replace(pooling=pooling, **record),))
+
+
+def with_statistics(model):
+    """A classifier with arrays of the kind that `familiarity` reads."""
+    centres = np.random.default_rng(2).normal(size=(len(LABELS), 12)).astype("float32")
+    statistics = {"familiar.centres": centres, "familiar.threshold": np.array(0.25, "float32")}
+    return replace(model, heads=model.heads | {"classify": model.heads["classify"] | statistics})
+
+
+def without_tasks(model):
+    return replace(model, backbone=model.backbone | {"task_embeddings": np.zeros((1, 12), "float32")})
+
+
 def as_bits(weights):
     return {name: (weight.dtype, weight.shape, weight.tobytes()) for name, weight in weights.items()}
 

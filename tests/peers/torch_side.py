@@ -105,6 +105,15 @@ def auto(folder, name, auto_class, texts, pairs):
     return results
 
 
+def line(folder, code, texts, text_pairs, save_again):
+    """Run the line that `convert` printed. `save_again` names a folder for sentence-transformers to copy."""
+    names = {"texts": texts, "text_pairs": text_pairs}
+    exec(code, names)
+    if save_again:
+        names["SentenceTransformer"](save_again).save(str(folder / "again"), create_model_card=False)
+    return {name: names[name] for name in ("probabilities", "scores") if name in names}
+
+
 def formats(folder, class_name, settings):
     """Write one model in every format. `rounded-*` hold half-precision values as float32."""
     model = random_model(class_name, settings)

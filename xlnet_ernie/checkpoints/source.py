@@ -12,15 +12,28 @@ FORMAT_VERSION = 2  # of our model folder
 MARKER = "xlnet_ernie.json"  # the settings of a folder that we wrote
 WEIGHTS = "weights.safetensors"  # tensors are named backbone/NAME and heads/HEAD/NAME
 FOREIGN_CONFIG = "config.json"  # the settings of a folder in Hugging Face layout
+FOREIGN_WEIGHTS = "model.safetensors"
+MODULE_LIST, MODULE_WINDOW = "modules.json", "sentence_bert_config.json"  # of sentence-transformers
+STATISTICS = "familiarity/statistics.safetensors"  # of a converted classifier
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]{0,95}", re.ASCII)
 VOCABULARIES = ("spiece.model", "vocab.txt")  # a model has one
-CONVERTED_FILES = {
+# Where `convert` may put the parts of a head that transformers has no place for.
+HEAD_FILES = (
+    MODULE_LIST,
+    *(f"{module}/{FOREIGN_CONFIG}" for module in ("1_Pooling", "2_Normalize", "2_Dense", "3_Dense")),
+    *(f"{module}/{FOREIGN_WEIGHTS}" for module in ("2_Dense", "3_Dense")),
+    STATISTICS,
+)
+# All that it may write at the top of a folder.
+CONVERTED_NAMES = {
     FOREIGN_CONFIG,
-    "model.safetensors",
+    FOREIGN_WEIGHTS,
     "tokenizer.json",
     "tokenizer_config.json",
     *VOCABULARIES,
+    MODULE_WINDOW,
+    *(file.partition("/")[0] for file in HEAD_FILES),
 }
 
 
@@ -89,8 +102,9 @@ def check_conversion_folder(folder: Path, overwrite: bool) -> None:
     """`overwrite` replaces only a folder that holds nothing but a model, and none that transformers saved."""
     converted = (
         folder.is_dir()
-        and set(contents(folder)) < CONVERTED_FILES
+        and set(names := contents(folder)) < CONVERTED_NAMES
+        and all(f"{name}/{path.name}" in HEAD_FILES for name in names for path in (folder / name).glob("*"))
         and "transformers_version" not in peek_json(folder / FOREIGN_CONFIG)
     )
-    check_output_folder(folder, overwrite=overwrite, marker="model.safetensors" if converted else None)
+    check_output_folder(folder, overwrite=overwrite, marker=FOREIGN_WEIGHTS if converted else None)
     check_replaceable(folder)

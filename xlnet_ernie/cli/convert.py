@@ -21,7 +21,7 @@ def convert(
         bool, typer.Option("--language-model", help="Write the language-model head, under its own task id.")
     ] = False,
 ) -> None:
-    """Write a model in Hugging Face layout, for transformers' Auto classes."""
+    """Write a model in Hugging Face layout, for transformers or sentence-transformers."""
     if encoder_only and language_model:
         raise UserError("give either --encoder-only or --language-model")
     source = check_source(model)

@@ -5,7 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.checkpoints.samples import assert_same_model, edit_json, fine_tuned, random_checkpoint
+from tests.checkpoints.samples import (
+    assert_same_model,
+    edit_json,
+    fine_tuned,
+    random_checkpoint,
+    without_tasks,
+)
 from xlnet_ernie.checkpoints.checkpoint import HeadRecord, TaskRecord
 from xlnet_ernie.checkpoints.folder import save_model
 from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
@@ -16,10 +22,6 @@ from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.models.weights import BACKBONES, build_backbone, get_weights
 
 ALL_HEADS = ["classify", "permutation_lm", "knowledge_masking"]
-
-
-def without_tasks(model):
-    return replace(model, backbone=model.backbone | {"task_embeddings": np.zeros((1, 12), "float32")})
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
@@ -90,7 +92,7 @@ def test_a_head_with_no_counterpart_stops_it_unless_the_encoder_is_asked_for(tmp
     assert_same_model(load_checkpoint(tmp_path / "out"), model)
 
 
-def test_the_first_of_several_heads_is_written_unless_it_pools_another_way(tmp_path, caplog):
+def test_the_first_of_several_heads_is_written(tmp_path, caplog):
     model = without_tasks(fine_tuned("ernie", "rank"))
     [head], weights = model.fine_tuned, model.heads["rank"]
     heads = {"other": {name: -x for name, x in weights.items()}, "main": weights}
@@ -99,8 +101,6 @@ def test_the_first_of_several_heads_is_written_unless_it_pools_another_way(tmp_p
         write_hugging_face(several, tmp_path / "first")
     assert caplog.messages[-1] == "These heads were left out: other"
     assert_same_model(load_checkpoint(tmp_path / "first"), model)
-    with pytest.raises(UserError, match="rank head: it reads the mean of the tokens"):
-        write_hugging_face(replace(model, fine_tuned=(head.replace(pooling="mean"),)), tmp_path / "mean")
 
 
 @pytest.mark.parametrize(("backbone", "task"), [("xlnet", "permutation_lm"), ("ernie", "knowledge_masking")])

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from huggingface_hub import constants
 
-from tests.checkpoints.samples import assert_same_model, edit_json, random_checkpoint
+from tests.checkpoints.samples import assert_same_model, edit_json, pooled, random_checkpoint, with_statistics
 from xlnet_ernie.checkpoints.folder import save_model
 from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
 from xlnet_ernie.checkpoints.loading import load_checkpoint, load_model_tokenizer
@@ -82,7 +82,18 @@ def test_only_the_files_needed_are_asked_for(hub, is_mirror):
     assert load_model_tokenizer(NAME).fingerprint == MODEL.tokenizer.fingerprint
     assert "model.safetensors" not in hub.asked
     assert_same_model(load_checkpoint(NAME), MODEL)
-    assert "pytorch_model.bin" not in hub.asked
+    assert not {"pytorch_model.bin", "modules.json"} & set(hub.asked)
+
+
+@pytest.mark.parametrize("pooling", ["cls", "mean", "normalized"])
+def test_a_converted_head_is_fetched_whole_and_cached(hub, monkeypatch, pooling):
+    model = with_statistics(pooled("ernie", "classify", pooling))
+    write_hugging_face(model, hub.folder, overwrite=True)
+    expected = load_checkpoint(hub.folder)
+    assert expected.heads["classify"].keys() == model.heads["classify"].keys()
+    assert_same_model(load_checkpoint(NAME), expected)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert_same_model(load_checkpoint(NAME), expected)
 
 
 def test_shards_are_fetched(hub):

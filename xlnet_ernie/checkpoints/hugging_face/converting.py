@@ -1,4 +1,4 @@
-"""Writes a model in Hugging Face layout."""
+"""Writes a model in Hugging Face layout, for transformers or for sentence-transformers."""
 
 import logging
 from dataclasses import replace
@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord
+from xlnet_ernie.checkpoints.hugging_face import sentence_modules, usage
+from xlnet_ernie.checkpoints.hugging_face.familiarity import without_statistics, write_statistics
 from xlnet_ernie.checkpoints.hugging_face.name_map import (
     ARCHITECTURES,
     LONGEST_WINDOW,
@@ -17,11 +19,17 @@ from xlnet_ernie.checkpoints.hugging_face.name_map import (
     Json,
     NameMap,
     tag_names,
+    units_of,
 )
 from xlnet_ernie.checkpoints.hugging_face.registry import name_maps
 from xlnet_ernie.checkpoints.hugging_face.tokenizer_files import write_hugging_face_tokenizer
-from xlnet_ernie.checkpoints.source import CONVERTED_FILES, FOREIGN_CONFIG, check_conversion_folder
-from xlnet_ernie.checkpoints.tensor_files import WEIGHT_FILES, Tensors, write_tensors
+from xlnet_ernie.checkpoints.source import (
+    CONVERTED_NAMES,
+    FOREIGN_CONFIG,
+    FOREIGN_WEIGHTS,
+    check_conversion_folder,
+)
+from xlnet_ernie.checkpoints.tensor_files import Tensors, write_tensors
 from xlnet_ernie.data.stored import write_json
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.files import as_path, atomic_folder, held
@@ -40,7 +48,8 @@ def write_hugging_face(
 ) -> None:
     """Write a whole new folder that transformers' Auto classes load, and that gives task 0's outputs.
 
-    With `language_model` it gives those of the language-model task instead.
+    With `language_model` it gives those of the language-model task instead. A head that reads the mean of
+    the tokens has no Auto class, and is written as sentence-transformers' modules.
     """
     folder = as_path(folder)
     check_conversion_folder(folder, overwrite)
@@ -61,25 +70,55 @@ def write_hugging_face(
             left_out.remove(lm_task)
         else:
             advice = ". Pass --language-model to write that head, under its own task id."
-    for head in checkpoint.fine_tuned[:1]:  # their classes have one head each
-        tensors |= _fine_tuned_tensors(checkpoint, head, names)
+    head = next(iter(checkpoint.fine_tuned), None)  # their classes have one head each
+    dense: Tensors = {}
+    if head:
+        if _needs_modules(head):
+            dense = _fine_tuned_tensors(checkpoint, head, names)
+        else:
+            tensors |= _fine_tuned_tensors(checkpoint, head, names)
+            architecture = ARCHITECTURES[head.task]
         settings |= _fine_tuned_settings(head)
-        architecture = ARCHITECTURES[head.task]
         left_out.remove(head.name)
     class_name = names.class_name + architecture
     settings["architectures"] = [class_name]
 
     with (
         held(folder),
-        atomic_folder(folder, marker=FOREIGN_CONFIG, stale=CONVERTED_FILES, overwrite=overwrite) as staging,
+        atomic_folder(folder, marker=FOREIGN_CONFIG, stale=CONVERTED_NAMES, overwrite=overwrite) as staging,
     ):
-        write_tensors(staging / WEIGHT_FILES[0], tensors)
+        write_tensors(staging / FOREIGN_WEIGHTS, tensors)
         limit = config.position_limit or LONGEST_WINDOW
         write_hugging_face_tokenizer(checkpoint.tokenizer, staging, config.backbone, limit)
         write_json(staging / FOREIGN_CONFIG, settings)
-    log.info("Wrote %s as %s", folder, class_name)
+        if head:
+            write_statistics(staging, checkpoint.heads[head.name])
+            if dense:
+                sentence_modules.write_modules(staging, head.pooling, dense, head.max_length)
+    _announce(folder, class_name, head)
     if left_out:
         log.info("These heads were left out: %s%s", ", ".join(left_out), advice)
+
+
+def _needs_modules(head: HeadRecord) -> bool:
+    return head.pooling != "cls" and head.task != "tag"
+
+
+def _announce(folder: Path, class_name: str, head: HeadRecord | None) -> None:
+    if head and _needs_modules(head):
+        why = "its head reads the mean of the tokens, and transformers' own heads read CLS"
+        log.info("Wrote %s for sentence-transformers: %s", folder, why)
+    else:
+        log.info("Wrote %s for transformers, as %s", folder, class_name)
+    if head and head.task in usage.TASKS:
+        log.info("In Python:\n    %s", usage.usage_line(folder, head))
+    if head and head.max_windows > 1:
+        log.warning(
+            "This model reads up to %d windows, and other tools read one, so their answers differ for a text "
+            "of over %d tokens. `export` keeps them all.",
+            head.max_windows,
+            head.max_length,
+        )
 
 
 def _as_language_model(checkpoint: Checkpoint, name: str) -> Checkpoint:
@@ -110,19 +149,22 @@ def _head_tensors(weights: Tensors, entries: list[Entry]) -> Tensors:
 
 
 def _fine_tuned_tensors(checkpoint: Checkpoint, head: HeadRecord, names: NameMap) -> Tensors:
-    weights = checkpoint.heads[head.name]
+    weights = without_statistics(checkpoint.heads[head.name])
+    config, labels = checkpoint.config, _labels(head)
     if head.task == "regress":  # Theirs has no scale, so the weights take it in.
         mean, deviation = head.options.get("scale") or (0, 1)
         weights = {name: x * deviation for name, x in weights.items()}
         weights["out.bias"] += mean
-    entries = names.fine_tuned(head.task, checkpoint.config, len(_labels(head)))
-    if head.task in ARCHITECTURES and head.pooling == "cls" and (tensors := _head_tensors(weights, entries)):
+    entries = names.fine_tuned(head.task, config, len(labels))
+    if _needs_modules(head):
+        entries = sentence_modules.dense_entries(config.width, units_of(head.task, len(labels)))
+        gain = sentence_modules.gain(head.pooling, config.width)
+        weights = {name: x * gain if name == "out.kernel" else x for name, x in weights.items()}
+    if head.task in ARCHITECTURES and (tensors := _head_tensors(weights, entries)):
         return tensors
     why = ""
     if head.task == "qa":
         why = ": it scores an answer's end given its start, and theirs score the two apart"
-    elif head.pooling != "cls":
-        why = f": it reads the {head.pooling} of the tokens, and theirs read CLS"
     raise UserError(
         f"transformers has no counterpart of this model's {head.task} head{why}. "
         "Pass --encoder-only to write the encoder without it, or use `export` to keep the whole model."
@@ -134,7 +176,9 @@ def _fine_tuned_settings(head: HeadRecord) -> Json:
     if labels := _labels(head):
         settings["id2label"] = dict(enumerate(labels))
         settings["label2id"] = {label: index for index, label in enumerate(labels)}
-    known = {"name", "pooling", "labels"}  # what their own keys say
+    known = {"name", "labels"}  # what their own keys say
+    if not _needs_modules(head):
+        known.add("pooling")
     if head.task in ("classify", "regress"):
         known |= {"task", "options"}
         if len(labels) == 1 or head.options.get("multi_label"):

@@ -6,8 +6,10 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import constants, errors
 
-from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG, MARKER, WEIGHTS
+from xlnet_ernie.checkpoints.hugging_face.name_map import OUR_KEY
+from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG, HEAD_FILES, MARKER, WEIGHTS
 from xlnet_ernie.checkpoints.tensor_files import INDEX, WEIGHT_FILES, shard_names
+from xlnet_ernie.data.stored import peek_json
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.text.loading import TOKENIZER_FILES
 
@@ -35,6 +37,9 @@ class HubModel:
         self.folder = settings.parent
 
     def fetch_weights(self) -> None:
+        if OUR_KEY in peek_json(self.folder / FOREIGN_CONFIG):
+            for file in HEAD_FILES:  # first, so that a cache which has the encoder has its head too
+                self._fetch(file)
         choices = (WEIGHTS,) if (self.folder / MARKER).exists() else WEIGHT_FILES
         path = next(filter(None, map(self._fetch, choices)), None)
         if path is None:

@@ -9,6 +9,8 @@ import numpy as np
 
 from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord, TaskRecord
 from xlnet_ernie.checkpoints.damage import check_finite, check_vocabulary, check_zeros, read_tokenizer
+from xlnet_ernie.checkpoints.hugging_face import sentence_modules
+from xlnet_ernie.checkpoints.hugging_face.familiarity import read_statistics
 from xlnet_ernie.checkpoints.hugging_face.name_map import (
     ARCHITECTURES,
     LONGEST_WINDOW,
@@ -19,6 +21,7 @@ from xlnet_ernie.checkpoints.hugging_face.name_map import (
     Json,
     NameMap,
     tag_names,
+    units_of,
 )
 from xlnet_ernie.checkpoints.hugging_face.registry import MODEL_TYPES, OPTIONAL, read_config
 from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG
@@ -59,7 +62,13 @@ def read_hugging_face(folder: Path, title: str) -> Checkpoint:
         heads[task] = {entry.ours: file.take(entry) for entry in entries}
         if task != "tag" and "pooler.kernel" in new:
             raise FileError(path, f"has a {task} head, and not the pooler that it reads")
-        fine_tuned.append(_head_record(task, labels, config, settings, config_path))
+        fine_tuned.append(_head_record(task, labels, config, settings, config_path).replace(pooling="cls"))
+    elif found := _module_head(folder, labels, config, settings):
+        head, weights = found
+        heads[head.name] = weights
+        fine_tuned.append(head)
+    if "classify" in heads:
+        heads["classify"] |= read_statistics(folder)
 
     # Our language-model head has no place for an output table that differs from the word table.
     task, entries = BACKBONES[config.backbone].language_model, names.language_model(config)
@@ -98,17 +107,7 @@ class _File:
         return all(entry.theirs in self.tensors for entry in entries)
 
     def take(self, entry: Entry) -> np.ndarray:
-        if entry.theirs not in self.tensors:
-            raise FileError(self.path, f"has no tensor {entry.theirs}, which {FOREIGN_CONFIG} calls for")
-        tensor = self.tensors.pop(entry.theirs)
-        if tensor.shape != entry.their_shape:
-            shapes = f"{list(tensor.shape)}, and {FOREIGN_CONFIG} calls for {list(entry.their_shape)}"
-            raise FileError(self.path, f"{entry.theirs} has shape {shapes}")
-        if tensor.dtype != np.float32:
-            raise FileError(
-                self.path, f"{entry.theirs} holds {tensor.dtype}. Quantized weights can't be read."
-            )
-        return entry.to_ours(tensor)
+        return _take(self.tensors, entry, self.path)
 
     def drop_copy(self, name: str, original: np.ndarray) -> bool:
         """Forget the tensor `name` if it only repeats `original`. False if it is there and differs."""
@@ -116,6 +115,18 @@ class _File:
             return False
         self.tensors.pop(name, None)
         return True
+
+
+def _take(tensors: Tensors, entry: Entry, path: Path) -> np.ndarray:
+    if entry.theirs not in tensors:
+        raise FileError(path, f"has no tensor {entry.theirs}, which {FOREIGN_CONFIG} calls for")
+    tensor = tensors.pop(entry.theirs)
+    if tensor.shape != entry.their_shape:
+        shapes = f"{list(tensor.shape)}, and {FOREIGN_CONFIG} calls for {list(entry.their_shape)}"
+        raise FileError(path, f"{entry.theirs} has shape {shapes}")
+    if tensor.dtype != np.float32:
+        raise FileError(path, f"{entry.theirs} holds {tensor.dtype}. Quantized weights can't be read.")
+    return entry.to_ours(tensor)
 
 
 def _backbone(file: _File, entries: Iterable[Entry], has_task_table: bool) -> tuple[Tensors, list[str]]:
@@ -139,6 +150,27 @@ def _fine_tuned_task(settings: Json, names: NameMap, labels: int) -> str | None:
         return task
     if ARCHITECTURES["classify"] not in saved_by or not names.pools_as_we_do(settings):
         return None
+    return _task_of_problem(settings, labels)
+
+
+def _module_head(
+    folder: Path, labels: tuple[str, ...], config: EncoderConfig, settings: Json
+) -> tuple[HeadRecord, Tensors] | None:
+    """The head that `convert` wrote as sentence-transformers' modules. Other models' modules are not read."""
+    ours = settings.get(OUR_KEY)
+    if not isinstance(ours, dict) or not (path := sentence_modules.find_dense(folder, ours.get("pooling"))):
+        return None
+    task = ours["task"] if ours.get("task") in ("rank", "choice") else _task_of_problem(settings, len(labels))
+    if task is None:
+        return None
+    head, tensors = _head_record(task, labels, config, settings, folder / FOREIGN_CONFIG), read_tensors(path)
+    entries = sentence_modules.dense_entries(config.width, units_of(task, len(labels)))
+    weights = {entry.ours: _take(tensors, entry, path) for entry in entries}
+    weights["out.kernel"] /= sentence_modules.gain(head.pooling, config.width)
+    return head, weights
+
+
+def _task_of_problem(settings: Json, labels: int) -> str | None:
     problem = settings.get("problem_type")
     if labels > 1 and problem in (None, "single_label_classification", MULTI_LABEL):
         return "classify"

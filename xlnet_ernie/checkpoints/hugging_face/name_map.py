@@ -82,8 +82,8 @@ class NameMap:
 
     def fine_tuned(self, task: str, config: EncoderConfig, labels: int) -> list[Entry]:
         """The weights of the head for a task in `ARCHITECTURES`."""
-        units = labels if task in ("classify", "tag") else 1
-        return dense("out", "classifier" if task == "tag" else self.classifier, config.width, units)
+        theirs = "classifier" if task == "tag" else self.classifier
+        return dense("out", theirs, config.width, units_of(task, labels))
 
     def read_settings(self, theirs: Json) -> Json:
         """Our settings. A subclass adds those that `keys` can't express, and refuses what we can't run."""
@@ -128,6 +128,11 @@ def norm(ours: str, theirs: str, width: int) -> list[Entry]:
         Entry(f"{ours}.gamma", f"{theirs}.weight", (width,)),
         Entry(f"{ours}.beta", f"{theirs}.bias", (width,)),
     ]
+
+
+def units_of(task: str, labels: int) -> int:
+    """The number of outputs of a head in `ARCHITECTURES`."""
+    return labels if task in ("classify", "tag") else 1
 
 
 def tag_names(types: Sequence[str]) -> tuple[str, ...]:
