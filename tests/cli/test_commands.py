@@ -102,6 +102,8 @@ def test_a_bare_backbone_embeds_and_cannot_be_scored(pretrained, cli, tmp_path):
         ("finetune {0}/empty.txt --task classify --from owner/model --out {0}/out", "empty.txt"),
         ("finetune {0}/corpus.jsonl --task tags --from owner/model --out {0}/out", "'tag'"),
         ("evaluate {0}/absent {0}/corpus.jsonl", "no such folder"),
+        ("suggest owner/model {0}/empty.txt", "holds no text"),
+        ("suggest owner/model {0}/corpus.jsonl --skip {0}/absent.csv", "absent.csv"),
         ("export {0} --out {0}/out", "is not a model folder"),
         ("demo --out {0}", "already holds other files"),
     ],

@@ -15,7 +15,7 @@ from xlnet_ernie.errors import UserError
 
 COMMANDS = (
     *("demo", "prepare", "pretrain", "report"),
-    *("inspect", "finetune", "evaluate", "predict"),
+    *("inspect", "finetune", "evaluate", "predict", "suggest"),
     *("export", "convert", "serve", "query"),
 )
 

@@ -108,6 +108,11 @@ def test_no_text_is_an_error(write, lines, name):
         sample_texts(write(lines, name), 5)
 
 
+def test_another_column_does_not_stand_in_for_a_blank_one_of_texts(write):
+    with pytest.raises(FileError, match="holds no text in 'text'"):
+        sample_texts(write(["id,text,channel", "1,,web", "2,,app"], "a.csv"), 5)
+
+
 def write_table(path, texts, header=True):
     with path.open("w", encoding="utf-8", newline="") as file:
         if path.suffix == ".jsonl":

@@ -14,6 +14,7 @@ from xlnet_ernie.data.json_records import has_a_record_per_line, looks_like_json
 from xlnet_ernie.data.tables.delimited import SAMPLE_LINES, read_delimited
 from xlnet_ernie.data.tables.formats import read_table
 from xlnet_ernie.data.tables.headers import UnknownHeaderError, split_header
+from xlnet_ernie.data.tables.names import TEXTS, normal
 from xlnet_ernie.data.tables.records import read_json_table
 from xlnet_ernie.data.tables.table import Hints, Table, forget_cells
 from xlnet_ernie.data.tables.workbooks import is_workbook
@@ -31,6 +32,8 @@ def read_cells(path: Path, text: str | None, encoding: str | None) -> Iterator[s
     with _about_a_corpus():
         first = next(tables)
         column, _ = ColumnFinder(first, columns).texts(pair=False)
+    if text is None:
+        _refuse_blank_texts(first, column)
     _refuse_inner_records(first, first.nested if text is None else first.nested & {column})
     rows = 0
     for table in chain([first], tables):
@@ -123,6 +126,14 @@ def _about_a_corpus() -> Iterator[None]:
         if "--sheet" in problem:
             problem = "has several sheets. For a corpus, save the one with the texts in a file of its own."
         raise FileError(error.path, problem, error.line) from None
+
+
+def _refuse_blank_texts(table: Table, found: int) -> None:
+    """Where the column named as texts is blank, the one that was found instead may be anything."""
+    named = [column for column, name in enumerate(table.names or ()) if normal(name) in TEXTS[0]]
+    if named and all(map(table.is_blank, named)):
+        advice = f" To read {table.describe(found)}, name it with --text." if found not in named else ""
+        raise FileError(table.path, f"holds no text in {table.describe(named[0])}.{advice}")
 
 
 def _refuse_inner_records(table: Table, columns: frozenset[int]) -> None:
