@@ -139,6 +139,7 @@ def test_the_warm_up_of_our_own_export_includes_a_run_that_can_be_stopped(ours, 
     watched, watching = [], Stopper.watching
     monkeypatch.setattr(Stopper, "watching", lambda *given: watched.append(given[1]) or watching(*given))
     write_warmup(tmp_path, [request(text=["a"]), request("split", text=["a"])])
+    ours.gate.set()
     assert warm_up(ours, tmp_path) == 2
     assert watched == ["serving_default", "split"]
 
