@@ -1,5 +1,6 @@
 """A pre-training task as an objective: its batches, its loss, and the memory between its steps."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,9 +9,11 @@ import tensorflow as tf
 from keras import ops
 
 from xlnet_ernie.checkpoints.store import State
+from xlnet_ernie.errors import UserError
 from xlnet_ernie.layers.basic import Tensor, gather_rows
 from xlnet_ernie.layers.masks import permutation_mask
 from xlnet_ernie.layers.memory import Memory
+from xlnet_ernie.pretraining.paths import without_paths
 from xlnet_ernie.pretraining.tasks.rows import IGNORE, Batch, Shape
 from xlnet_ernie.pretraining.tasks.task import Task
 from xlnet_ernie.pretraining.tasks.text import Text
@@ -54,6 +57,8 @@ class SelfSupervised(Objective):
     ) -> None:
         layers = [model.backbone, *(model.heads[each.name] for each in task.objectives)]
         super().__init__(model, task.name, layers, static=True, xla=xla)
+        if batch_size % (parts := self.replicas.count * accumulate):
+            raise UserError(f"a batch of {batch_size} cannot be split evenly: make it a multiple of {parts}")
         self.task, self._text, self._shape, self._task_id = task, text, shape, task_id
         self._batch_size, self._seed = batch_size, seed
         self._rows = self.replicas.rows(batch_size, accumulate)
@@ -125,6 +130,19 @@ class SelfSupervised(Objective):
         if recurrence is None or not self.task.uses_memory:
             return None
         return recurrence.empty(rows, config.layers, config.width)
+
+    def settings(self) -> dict[str, Any]:
+        split = self._text.split
+        checksum = zlib.crc32(split.counts.tobytes() + split.document_starts.tobytes())
+        own = {
+            "text": f"{split.token_count:,} tokens with checksum {checksum:08x}",
+            "options": without_paths(self.task.options()),
+            "shape": self._shape,
+            "task id": self._task_id,
+            "batch size": self._batch_size,
+            "seed": self._seed,
+        }
+        return {f"{key} of {self.name}": value for key, value in own.items()}
 
     def get_state(self) -> State:
         """The memory of the global batch, from all workers, so that any number of replicas can take it up."""
