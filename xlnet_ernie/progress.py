@@ -3,6 +3,8 @@
 import logging
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Self
 
@@ -72,6 +74,17 @@ class Progress:
         count = f"{task.completed:,.0f}" + (f"/{task.total:,.0f}" if task.total else "")
         parts = [f"{count} {task.fields['unit']}", _rate(task), duration, task.fields["note"]]
         log.info("%s: %s", task.description, ", ".join(filter(None, parts)))
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For work that is done twice, and reported once."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 class _RateColumn(bars.ProgressColumn):

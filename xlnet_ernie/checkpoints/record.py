@@ -47,27 +47,29 @@ class Candidate(Settings):
 
 
 class FineTuningRecord(Settings):
-    """`confusion` and the errors are of `kept_epoch`. With no validation rows there are no scores."""
+    """With no validation rows there are no scores. Version 1 has them for each epoch, and later ones once."""
 
     format_version: int = FORMAT_VERSION
     task: str
     settings: dict[str, str]  # as they are shown
     epochs: Annotated[int, Field(gt=0, le=10**6)]
-    kept_epoch: _Count  # from 1; in version 2, the last
+    kept_epoch: _Count  # the place in `scores`, from 1, of those that the errors belong to
     losses: tuple[tuple[_Count, _Score], ...] = Field(min_length=1)  # a step, and the mean since the last
+    stages: tuple[tuple[str, _Count], ...] = ()  # each one's name and last step
     main_metric: str
-    scores: tuple[dict[str, _Tally | _Score | None], ...] = ()  # by epoch; counts are ints
+    scores: tuple[dict[str, _Tally | _Score | None], ...] = ()  # counts are ints
     confusion: tuple[tuple[str, str, _Count], ...] = ()  # true, predicted, how often
     candidates: tuple[Candidate, ...] = ()
     # Of the most confident rows: their share of all, their accuracy, and the least confidence among them.
     coverage: tuple[tuple[_Score, _Score, _Score], ...] = ()
     scored: ScoredFile | None = None
     worst_rows: tuple[Annotated[tuple[int, ...], Field(min_length=1)], ...] = ()  # for each error, its rows
-    worst: tuple[Quote, ...] = ()  # only version 1 has these, in place of the last two
+    worst_labels: tuple[str | None, ...] = ()  # for each error, the wrong answer if that is a label
+    worst: tuple[Quote, ...] = ()  # only version 1 has these, in place of the last three
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.kept_epoch > self.epochs or len(self.scores) not in (0, self.epochs):
+        if self.kept_epoch > self.epochs or len(self.scores) not in (0, self.kept_epoch, self.epochs):
             raise ValueError(f"its scores or its kept epoch do not fit a run of {self.epochs} epochs")
         return self
 

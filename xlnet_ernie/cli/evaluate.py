@@ -22,7 +22,6 @@ from xlnet_ernie.errors import UserError
 
 if TYPE_CHECKING:
     from xlnet_ernie.data.columns import Columns
-    from xlnet_ernie.finetuning.model import Review
 
 log = logging.getLogger(__name__)
 
@@ -62,18 +61,8 @@ def evaluate(
         raise UserError(f"{model} has no task to score. Fine-tune it first.")
     review = loaded.review(loaded.read(file, columns, limit))
     print_metrics(review.metrics, as_json, review.classes)
-    if unused := _never_predicted(review):
+    if unused := review.never_predicted():
         log.warning("These classes are in the file, and never predicted: %s", ", ".join(map(repr, unused)))
     if errors:
         write_errors(errors, review.mistakes)
         log.info("Errors written to %s: %s", errors, f"{len(review.mistakes):,}")
-
-
-def _never_predicted(review: "Review") -> list[str]:
-    missed = [label for label, figures in review.classes.items() if figures["rows"] and not figures["recall"]]
-    if review.confusion:
-        predicted = {label for _, label in review.confusion}
-        return [label for label in missed if label not in predicted]
-    # With several labels a row, a class that is never right shows only in the lists of the mistakes.
-    lists = {f", {mistake.predicted}, " for mistake in review.mistakes}
-    return [label for label in missed if not any(f", {label}, " in listed for listed in lists)]

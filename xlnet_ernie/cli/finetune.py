@@ -1,9 +1,7 @@
 """The `finetune` command."""
 
-import logging
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -45,19 +43,42 @@ def finetune(
             callback=existing,
             metavar="FILE",
             help="Score the model on this file. It chooses nothing.",
-            show_default="a tenth of the training file",
+            show_default="validation rows of the training file",
         ),
     ] = None,
-    epochs: Annotated[int, typer.Option(min=1, metavar="N")] = 3,
+    unlabelled: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--unlabelled",
+            "--unlabeled",
+            metavar="CORPUS",
+            help="Also learn from this text of the same kind: a file, a folder or a table. Can be repeated.",
+        ),
+    ] = None,
+    unlabelled_text: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The unlabelled table's column of texts.")
+    ] = None,
+    epochs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", show_default="3, or more for few rows")
+    ] = None,
     learning_rate: Annotated[
         float | None, typer.Option(metavar="X", show_default="3e-5 at width 768, more for narrower models")
     ] = None,
     layer_decay: Annotated[
         float, typer.Option(metavar="X", help="Each layer's rate, as a share of the rate of the one above.")
     ] = 1.0,
-    batch_size: Annotated[int, typer.Option(min=1, metavar="N")] = 32,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, metavar="N", show_default="32, or less for few rows")
+    ] = None,
+    pooling: Annotated[
+        Literal["cls", "mean", "normalized"] | None,
+        typer.Option(help="How a text becomes one vector.", show_default="normalized, or cls for pairs"),
+    ] = None,
     max_length: Annotated[
-        int | None, typer.Option(min=5, metavar="N", help="Tokens in a window.", show_default="512")
+        int | None,
+        typer.Option(
+            min=5, metavar="N", help="Tokens in a window.", show_default="512, or less for short texts"
+        ),
     ] = None,
     max_windows: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Windows read of a long text.", show_default="1")
@@ -85,9 +106,11 @@ def finetune(
 ) -> None:
     """Fine-tune a model on labelled text. The same command again resumes."""
     from xlnet_ernie.checkpoints.source import check_source
+    from xlnet_ernie.data.corpora.sources import find_files
     from xlnet_ernie.data.readers import READERS
     from xlnet_ernie.finetuning.catalog import check_task
     from xlnet_ernie.finetuning.output_folder import check_finetuning_folder
+    from xlnet_ernie.progress import silenced
 
     if learning_rate is not None and not 0 < learning_rate < float("inf"):
         raise UserError(f"the learning rate must be positive, not {learning_rate}")
@@ -97,7 +120,11 @@ def finetune(
     check_source(start_from)
     check_finetuning_folder(out, overwrite)
     if task in READERS and train.is_file() and train.stat().st_size <= LARGEST_READ_TWICE:
-        _rehearse(lambda: READERS[task](train, columns, limit=limit))
+        with silenced():  # to refuse a bad file without waiting for TensorFlow
+            READERS[task](train, columns, limit=limit)
+    if unlabelled:
+        with silenced():
+            find_files(unlabelled, unlabelled_text)
 
     from xlnet_ernie.finetuning.run import FineTuningRun
     from xlnet_ernie.finetuning.run import finetune as run
@@ -109,6 +136,9 @@ def finetune(
         out,
         held_out,
         columns,
+        unlabelled=tuple(unlabelled or ()),
+        unlabelled_text=unlabelled_text,
+        pooling=pooling,
         epochs=epochs,
         learning_rate=learning_rate,
         layer_decay=layer_decay,
@@ -129,15 +159,6 @@ def finetune(
         recompute=bool(recompute),
     )
     with as_worker() as is_chief:
-        metrics = run(settings)
-    if is_chief:
-        print_metrics(metrics, as_json)
-
-
-def _rehearse(read: Callable[[], object]) -> None:
-    """Refuse a bad file without waiting for TensorFlow. Warnings are left to the real reading."""
-    logging.disable(logging.WARNING)
-    try:
-        read()
-    finally:
-        logging.disable(logging.NOTSET)
+        review = run(settings)
+    if is_chief:  # A table of every class would hide the rest, and `evaluate` prints it.
+        print_metrics(review.metrics, as_json, review.classes if as_json else None)

@@ -6,7 +6,9 @@
 import hashlib
 import inspect
 import logging
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, get_args
 
@@ -24,6 +26,7 @@ from xlnet_ernie.finetuning.rows import Rows
 from xlnet_ernie.layers.basic import Linear, Tensor
 from xlnet_ernie.layers.randomness import Dropout
 from xlnet_ernie.models.weights import Weights, get_weights, set_weights
+from xlnet_ernie.progress import Progress
 from xlnet_ernie.runtime.encoder import EncoderView
 from xlnet_ernie.runtime.features import by_length, padded
 from xlnet_ernie.runtime.signature import Row, Signature, in_chunks
@@ -35,6 +38,8 @@ log = logging.getLogger(__name__)
 ABSENT = -1e9  # the logit of a class or an option that takes no part
 LABELS_NAMED = 5
 TEXTS_SAMPLED, CHARACTERS_SAMPLED = 2_000, 1_000  # to count unknown tokens in
+FROZEN_ROWS = 4_000  # that a linear head is fitted to
+TOKENS_PER_CALL = 2_048
 Outputs = Mapping[str, np.ndarray]  # of a head's signature, with a row for each row asked about
 Batcher = Callable[[tf.Tensor], dict[str, tf.Tensor]]  # from row numbers to a head's inputs
 
@@ -47,6 +52,13 @@ class Mistake(NamedTuple):
     predicted: str
     badness: float
     rows: tuple[int, ...] = ()  # their numbers in the file, which `review` fills in
+
+
+class Lesson(NamedTuple):
+    """Batches with targets of another kind than the head's own, and the loss for them."""
+
+    batches: tf.data.Dataset
+    loss: Any
 
 
 class Head(keras.Layer):
@@ -64,6 +76,7 @@ class Head(keras.Layer):
     pair = False
     pooling: Pooling = "cls"
     reads_pooler = False
+    learns_unlabelled = False  # whether it has `self_training`
     static_shapes = False  # whether training steps must have them
     max_unknown = MAX_UNKNOWN  # the share of a labelled dataset's tokens that may be unknown
 
@@ -81,6 +94,8 @@ class Head(keras.Layer):
         self.pair, self.pooling = pair or self.pair, pooling or self.pooling
         if self.pooling not in get_args(Pooling):
             raise UserError(f'pooling is "cls", "mean" or "normalized", not {self.pooling!r}')
+        self._new_weights: int | None = None  # their checksum
+        self._frozen_graph = cache(self._trace_states)
         self.built = True
 
     # Reading
@@ -122,6 +137,12 @@ class Head(keras.Layer):
         """What a row has in common with its repeats: its normalised texts, in any order."""
         return tuple(sorted(map(normalised, self.signature().texts_of(row))))
 
+    def split_key(self, row: Row) -> Hashable:
+        """What a row shares with those that must stay on its side of a split."""
+        if (group := self.group_of(row)) is None:
+            return self.text_of(row)
+        return normalised(group) if isinstance(group, str) else group
+
     def checksum_of(self, rows: Sequence[Row]) -> str:
         """Tells whether a file still has the same texts in the same rows."""
         names, digest = ("row", *self.signature().inputs), hashlib.sha256()
@@ -162,6 +183,17 @@ class Head(keras.Layer):
         set_weights(self, weights)
         return True
 
+    @property
+    def is_new(self) -> bool:
+        """Whether its weights are still the random ones that it had when it joined a model."""
+        return self._new_weights == self._weights_checksum()
+
+    def mark_new(self) -> None:
+        self._new_weights = self._weights_checksum()
+
+    def _weights_checksum(self) -> int:
+        return zlib.crc32(b"".join(weight.numpy().tobytes() for weight in self.trainable_weights))
+
     def description(self) -> dict[str, Any]:
         """What an export records for its clients."""
         return {"task": self.task} | ({"labels": list(self.labels)} if self.labels else {})
@@ -186,6 +218,51 @@ class Head(keras.Layer):
         """Keras metrics on what `call` returns, which `fit` shows."""
         return []
 
+    def states(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        """What the head's own layers read of a batch."""
+        raise NotImplementedError
+
+    def frozen_states(self, source: RowBatches, places: np.ndarray) -> Iterator[tuple[np.ndarray, Any, Any]]:
+        """For a few rows of like length at a time: their numbers, their `states`, and their batch."""
+        left = places[np.argsort(-source.lengths[places], kind="stable")]
+        while len(left):
+            some, left = np.split(left, [max(TOKENS_PER_CALL // source.lengths[left[0]], 1)])
+            batch = source.make(some)
+            inputs = batch[0] if isinstance(batch, tuple) else batch
+            kinds = tuple((name, x.shape.rank, x.dtype) for name, x in sorted(inputs.items()))
+            states = tf.cast(self._frozen_graph(kinds)(inputs), tf.float32).numpy()
+            yield some, states, tf.nest.map_structure(np.asarray, batch)
+
+    def _trace_states(self, kinds: tuple[tuple[str, int, tf.DType], ...]) -> Any:
+        specs = {name: tf.TensorSpec([None] * rank, dtype) for name, rank, dtype in kinds}
+        return tf.function(lambda inputs: self.states(inputs), input_signature=[specs], autograph=False)
+
+    def fit_frozen(self, source: RowBatches) -> bool:
+        """Fit the head alone, as a baseline and as the start of fine-tuning. False if it has no such way."""
+        return False
+
+    def for_training(self, batches: tf.data.Dataset) -> tf.data.Dataset:
+        """What `batches` made, with whatever only training should see."""
+        return batches
+
+    def held_out(self, rows: Sequence[Row]) -> RowBatches | None:
+        """Validation rows as `calibration` takes them, if the task has that."""
+        return None
+
+    def calibration(self, training: RowBatches, held_out: RowBatches) -> Any:
+        """What rows that were not trained on tell about the model as it is now."""
+        return None
+
+    def conclude(self, training: RowBatches | None, calibration: Any = None) -> bool:
+        """Settle what is served but not learnt by gradients, if anything. `training` is None if unknown."""
+        return False
+
+    def self_training(
+        self, rows: Sequence[Row], pool: Sequence[Row], batch_size: int, seed: int, calibration: Any
+    ) -> Lesson | None:
+        """Labelled `rows`, and the `pool` with the model's present answers. None if that is of no use."""
+        raise NotImplementedError
+
     def check_vocabulary(self, rows: Sequence[Row]) -> None:
         """Refuse to learn from rows that the tokenizer mostly cannot spell."""
         sample, tokenizer = rows[:: len(rows) // TEXTS_SAMPLED + 1], self.encoder.tokenizer
@@ -207,6 +284,22 @@ class Head(keras.Layer):
         """The scores of the signature's outputs for labelled rows."""
         raise NotImplementedError
 
+    @property
+    def score_name(self) -> str:
+        return self.main_metric
+
+    def score_of(self, rows: Sequence[Row], outputs: Outputs) -> float:
+        """What a run chooses a model by."""
+        return self.metrics_of(rows, outputs)[self.main_metric]
+
+    def classes_of(self, rows: Sequence[Row], outputs: Outputs) -> dict[str, dict[str, float]]:
+        """Each class's `precision`, `recall`, `f1` and `rows`."""
+        return {}
+
+    def coverage_of(self, rows: Sequence[Row], outputs: Outputs) -> list[tuple[float, float, float]]:
+        """Of the most confident rows: their share of all, their accuracy, and their least confidence."""
+        return []
+
     def confusion_of(self, rows: Sequence[Row], outputs: Outputs) -> list[tuple[str, str]]:
         """The true and the predicted class of each decision, for a report."""
         return []
@@ -224,8 +317,11 @@ class SentenceHead(Head):
     """A linear layer on a text's summary, giving [B, `units`]. A task adds its loss, outputs and metrics."""
 
     units = 1
+    single_pooling: ClassVar[Pooling | None] = None  # the default for one text, if that is not `pooling`
 
     def __init__(self, encoder: EncoderView, units: int | None = None, **settings: Any) -> None:
+        if not (settings.get("pooling") or settings.get("pair") or self.pair):
+            settings["pooling"] = self.single_pooling
         super().__init__(encoder, **settings)
         config, dtype = encoder.backbone.config, self.dtype_policy
         self.units, self.reads_pooler = units or self.units, self.pooling == "cls"
@@ -237,10 +333,30 @@ class SentenceHead(Head):
 
     def logits(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
         """[B, units] float32."""
+        return self.logits_of(SentenceHead.states(self, inputs, training), training)
+
+    def states(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        """[B, D]: each text's summary."""
         summary = self.encoder.summarize(inputs, self.pooling, training)
-        if self.reads_pooler:
-            summary = self.encoder.backbone.pool(summary)
-        return ops.cast(self.out(self.dropout(summary, training=training)), "float32")
+        return self.encoder.backbone.pool(summary) if self.reads_pooler else summary
+
+    def logits_of(self, states: Tensor, training: bool = False) -> Tensor:
+        return ops.cast(self.out(self.dropout(states, training=training)), "float32")
+
+    def summaries(self, source: RowBatches, places: np.ndarray | None = None) -> np.ndarray:
+        """[N, D]: the `states` of all rows, or of those at the ascending `places`."""
+        places = np.arange(len(source.lengths)) if places is None else places
+        found = np.empty((len(places), self.encoder.backbone.config.width), np.float32)
+        with Progress("Reading", len(places), "rows") as progress:
+            for some, states, _ in self.frozen_states(source, places):
+                found[np.searchsorted(places, some)] = states
+                progress.advance(len(some))
+        return found
+
+    def source_of(self, rows: Sequence[Row], labelled: bool = True) -> RowBatches:
+        """Rows for `summaries`."""
+        targets = self.targets([row["label"] for row in rows]) if labelled else None
+        return RowBatches(*self._tokenized(rows)[:2], 1, targets=targets)
 
     def targets(self, labels: list[Any]) -> np.ndarray:
         """What the loss compares `call`'s values with, a row for each label. By default, numbers [B, 1]."""

@@ -16,6 +16,7 @@ from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.errors import UserError, suggest
 from xlnet_ernie.finetuning.catalog import BUILT_IN, TaskSpec, head_type, members, stored_head_type
+from xlnet_ernie.finetuning.defaults import default_rate
 from xlnet_ernie.finetuning.divergence import StopIfDiverged
 from xlnet_ernie.finetuning.head import Head, Mistake, Outputs, SentenceHead
 from xlnet_ernie.layers.basic import Tensor, serializable
@@ -26,8 +27,9 @@ from xlnet_ernie.progress import Progress
 from xlnet_ernie.runtime.encoder import EncoderView, TextEncoder
 from xlnet_ernie.runtime.signature import Row, Signature, with_values
 from xlnet_ernie.text.tokenizer import Tokenizer
-from xlnet_ernie.training.batches import unshuffled
+from xlnet_ernie.training.batches import RowBatches, rows_behind, unshuffled
 from xlnet_ernie.training.fitting import FittedModel
+from xlnet_ernie.training.optimizer import adamw
 from xlnet_ernie.training.resuming import Checkpoints
 
 log = logging.getLogger(__name__)
@@ -41,6 +43,20 @@ class Review(NamedTuple):
     metrics: dict[str, float]
     confusion: list[tuple[str, str]]  # (true, predicted) for each decision; empty if there are no classes
     mistakes: list[Mistake]  # the worst first
+    classes: Mapping[str, Mapping[str, float]] = {}  # each one's own metrics
+    coverage: Sequence[tuple[float, float, float]] = ()
+
+    def never_predicted(self) -> list[str]:
+        """The classes that some rows have, and that the model gives to none."""
+        missed = [
+            label for label, figures in self.classes.items() if figures["rows"] and not figures["recall"]
+        ]
+        if self.confusion:
+            predicted = {label for _, label in self.confusion}
+            return [label for label in missed if label not in predicted]
+        # With several labels a row, a class that is never right shows only in the lists of the mistakes.
+        lists = {f", {mistake.predicted}, " for mistake in self.mistakes}
+        return [label for label in missed if not any(f", {label}, " in listed for listed in lists)]
 
 
 @serializable
@@ -125,6 +141,7 @@ class TaskModel(TextEncoder, FittedModel):
             with self.replicas.strategy.scope():
                 view = EncoderView(self.backbone, self.tokenizer, **window)
                 head = head_type(head)(view, name=name, **settings)
+            head.mark_new()
         if isinstance(head, Head):
             head.name = name
         if self.heads and name in ("serving_default", "embed"):
@@ -197,8 +214,9 @@ class TaskModel(TextEncoder, FittedModel):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         """Keras must know a head of your own: register it, or pass it in `custom_objects`."""
-        config = dict(config)
-        records = [HeadRecord.parse(values) for values in config.pop("heads", ())]  # the first release: none
+        # The first release listed no heads, and read CLS.
+        config = dict(config) if "heads" in config else {**config, "pooling": "cls"}
+        records = [HeadRecord.parse(values) for values in config.pop("heads", ())]
         known = list(filter(None, map(keras.saving.get_registered_object, config.pop("head_classes", ()))))
         state = config.pop("training_state", None)
         if cls.head_type is not None and records:
@@ -233,8 +251,11 @@ class TaskModel(TextEncoder, FittedModel):
         """
         return self._dataset(self._texts(texts, text_pairs), labels, batch_size, shuffle, seed)
 
-    def compile(self, optimizer: Any = "adamw", loss: Any = None, metrics: Any = None, **kwargs: Any) -> None:
-        """As Keras's, with the first head's loss and metrics as defaults."""
+    def compile(self, optimizer: Any = None, loss: Any = None, metrics: Any = None, **kwargs: Any) -> None:
+        """As Keras's, with the first head's loss and metrics as defaults, and a rate that suits the model."""
+        if optimizer is None:
+            with self.replicas.strategy.scope():  # a constant rate, at the mean of a run's own schedule
+                optimizer = adamw(default_rate(self.backbone.config.width) / 2, 0.01, 1.0, 0.999)
         if loss is None:
             loss = self.head.loss()
             kwargs["loss_weights"] = kwargs.get("loss_weights") or self.head.loss_weights
@@ -259,7 +280,34 @@ class TaskModel(TextEncoder, FittedModel):
     def fit(
         self, x: Any = None, *args: Any, checkpoints: Checkpoints | None = None, **kwargs: Any
     ) -> keras.callbacks.History:
-        """As Keras's. `checkpoints` makes it resume. A run that diverges ends in a `UserError`."""
+        """As Keras's. `checkpoints` makes it resume. A run that diverges ends in a `UserError`.
+
+        On what `dataset` made, a new head is first fitted alone, and rare classes are balanced.
+        """
+        head, source = self.head, rows_behind(x)
+        if source is not None and self.compiled and isinstance(x.element_spec, tuple):
+            if head.is_new and head.trainable_weights:
+                head.fit_frozen(source)
+            if kwargs.get("class_weight") is None:
+                x = head.for_training(x)
+        else:
+            source = None
+        history = self.fit_as_given(x, *args, checkpoints=checkpoints, **kwargs)
+        held_out, found = rows_behind(kwargs.get("validation_data")), None
+        if source is not None and held_out is not None and (found := head.calibration(source, held_out)):
+            found = found.untempered()  # the weights stay as `fit` has scored them
+        self.conclude(source, found)
+        return history
+
+    def conclude(self, training: RowBatches | None, calibration: Any = None) -> None:
+        """The first head's, after which the signatures are traced again."""
+        if self.head.conclude(training, calibration):
+            self._traced.cache_clear()
+
+    def fit_as_given(
+        self, x: Any = None, *args: Any, checkpoints: Checkpoints | None = None, **kwargs: Any
+    ) -> keras.callbacks.History:
+        """`fit`, without what it does for the head before and after."""
         callbacks = kwargs.get("callbacks") or []
         listed = tf.nest.flatten(callbacks)
         # The last loss says nothing about the weights of an earlier epoch.
@@ -297,14 +345,20 @@ class TaskModel(TextEncoder, FittedModel):
     def report_truncation(self, cut: int, rows: int) -> None:
         self.head.report_truncation(cut, rows)
 
-    def review(self, rows: Sequence[Row], seen: set[int] | None = None) -> Review:
+    def outputs_for(self, rows: Sequence[Row]) -> Outputs:
+        """What an export would serve for all the rows."""
+        parts = list(answer_rows(self, rows, "Scoring"))
+        return {name: _joined([part[name] for part in parts]) for name in parts[0]}
+
+    def review(
+        self, rows: Sequence[Row], seen: set[int] | None = None, outputs: Outputs | None = None
+    ) -> Review:
         """The first head's metrics and errors, from the outputs that an export would serve.
 
         `seen` are the places of rows that were also trained on. The metrics then count those, and are given
         again without them, as `unseen_NAME`.
         """
-        head, parts = self.head, list(answer_rows(self, rows, "Scoring"))
-        outputs = {name: _joined([part[name] for part in parts]) for name in parts[0]}
+        head, outputs = self.head, outputs or self.outputs_for(rows)
 
         def only(places: list[int]) -> tuple[list[Row], Outputs]:
             return [rows[at] for at in places], {name: values[places] for name, values in outputs.items()}
@@ -322,7 +376,9 @@ class TaskModel(TextEncoder, FittedModel):
             for places in answers
             for mistake in head.mistakes_of(*only(places))
         ]
-        return Review(metrics, head.confusion_of(rows, outputs), sorted(mistakes, key=lambda x: -x.badness))
+        mistakes.sort(key=lambda mistake: -mistake.badness)
+        details = head.classes_of(rows, outputs), head.coverage_of(rows, outputs)
+        return Review(metrics, head.confusion_of(rows, outputs), mistakes, *details)
 
     def score(self, rows: Sequence[Row]) -> dict[str, float]:
         """The first head's metrics, with the number of `rows` and of those `truncated`."""
@@ -361,10 +417,11 @@ class TaskModel(TextEncoder, FittedModel):
         return self.head.batches(rows, batch_size, labels is not None if shuffle is None else shuffle, seed)
 
 
-def model_for(task: type[Head], start: Checkpoint, rows: Sequence[Row], **window: int | None) -> TaskModel:
-    """A model to be trained on `rows`. `window` is `max_length` and `max_windows`."""
+def model_for(task: type[Head], start: Checkpoint, rows: Sequence[Row], **given: Any) -> TaskModel:
+    """A model to be trained on `rows`. `given` are its window, and what else the rows don't decide."""
     settings = task.settings_for(rows, start.head_of(task.task))
-    return _model_type(task.task).with_head(start, task, **settings, **window)
+    given = {name: value for name, value in given.items() if value is not None}
+    return _model_type(task.task).with_head(start, task, **settings | given)
 
 
 def load_model(

@@ -13,6 +13,7 @@ import numpy as np
 T = TypeVar("T")
 
 SHARE = 0.1  # of the rows, to set aside
+LEEWAY = 1.2  # times its share, that a label may give
 FEWEST_ROWS, MOST_ROWS = 10, 1_000
 
 
@@ -63,11 +64,13 @@ def set_aside(
     group_of: Callable[[T], Hashable | None],
     labels_of: Callable[[T], Iterable[Hashable]],
     seed: int,
+    share: float | None = None,
 ) -> np.ndarray:
     """For each row, whether it is for validation instead of training.
 
     Rows of one group stay together, and every label keeps at least half of its rows in training.
-    If that leaves too few rows to say anything, none are set aside.
+    If that leaves too few rows to say anything, none are set aside. With a `share`, each label gives about
+    that much, or up to a third in a small file. Without one, it is the tenth that version 1 of a run drew.
     """
     keys, totals = np.empty(len(rows), np.int64), Counter[Hashable]()
     for index, row in enumerate(rows):
@@ -79,6 +82,10 @@ def set_aside(
     in_file_order = np.argsort(firsts)  # hashes differ between processes, and so must decide nothing
     spare = {label: total // 2 for label, total in totals.items()}
     wanted = min(int(SHARE * len(rows)), MOST_ROWS)
+    if share is not None:
+        wanted = min(max(round(share * len(rows)), FEWEST_ROWS), len(rows) // 3, MOST_ROWS)
+        part = LEEWAY * wanted / len(rows)
+        spare = {label: min(spare[label], max(round(part * total), 1)) for label, total in totals.items()}
 
     chosen: list[int] = []
     for number in _shuffled(in_file_order, seed):

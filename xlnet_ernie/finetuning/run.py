@@ -5,36 +5,46 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint, Pooling
 from xlnet_ernie.checkpoints.folder import write_model
 from xlnet_ernie.checkpoints.loading import load_checkpoint
 from xlnet_ernie.checkpoints.record import FineTuningRecord, ScoredFile
 from xlnet_ernie.checkpoints.source import check_place
-from xlnet_ernie.checkpoints.store import Store
+from xlnet_ernie.checkpoints.store import Store, other_run
 from xlnet_ernie.config import Precision
 from xlnet_ernie.data.columns import Columns
-from xlnet_ernie.data.repeats import normalised
+from xlnet_ernie.errors import UserError
 from xlnet_ernie.files import locked, remove_partials
 from xlnet_ernie.finetuning.catalog import TaskSpec, head_type
-from xlnet_ernie.finetuning.epoch_scores import EpochScores
-from xlnet_ernie.finetuning.model import TaskModel, model_for
+from xlnet_ernie.finetuning.defaults import (
+    default_batch_size,
+    default_epochs,
+    default_rate,
+    default_window,
+    is_scarce,
+)
+from xlnet_ernie.finetuning.head import Head, SentenceHead
+from xlnet_ernie.finetuning.model import Review, TaskModel, model_for
 from xlnet_ernie.finetuning.output_folder import UNFINISHED, check_finetuning_folder
+from xlnet_ernie.finetuning.pool import read_pool
 from xlnet_ernie.finetuning.rows import Rows, set_aside
+from xlnet_ernie.finetuning.stages import Fitting, Labelled, Stages
 from xlnet_ernie.layers.basic import precision
+from xlnet_ernie.progress import silenced
+from xlnet_ernie.runtime.encoder import checked_length
 from xlnet_ernie.runtime.signature import Row
 from xlnet_ernie.text.coverage import MAX_UNKNOWN
-from xlnet_ernie.training.callbacks import ShowProgress, StepLosses
 from xlnet_ernie.training.cluster import is_chief
-from xlnet_ernie.training.optimizer import optimizer
-from xlnet_ernie.training.resuming import Checkpoints
 from xlnet_ernie.training.strategy import choose_strategy
 
 log = logging.getLogger(__name__)
@@ -45,16 +55,21 @@ MISTAKES_KEPT = 20
 
 @dataclass(frozen=True)
 class FineTuningRun:
+    """What is None follows from the data and the model."""
+
     task: TaskSpec
     start_from: str
     train: Path
     out: Path
     held_out: Path | None = None
     columns: Columns = Columns()  # noqa: RUF009 (it is frozen)
-    epochs: int = 3
+    unlabelled: Sequence[str] = ()
+    unlabelled_text: str | None = None  # its column
+    epochs: int | None = None
     learning_rate: float | None = None
     layer_decay: float = 1.0
-    batch_size: int = 32
+    batch_size: int | None = None
+    pooling: Pooling | None = None
     max_length: int | None = None
     max_windows: int | None = None
     limit: int | None = None
@@ -74,13 +89,15 @@ class FineTuningRun:
 
 class _Sides(NamedTuple):
     training: Rows
-    validation: Sequence[Row]
-    seen: set[int] | None  # the places in `validation` of rows that are trained on too; None if none can be
+    validation: Sequence[Row]  # these choose among the stages, and calibrate
+    everything: Rows | None  # both, if labels are so scarce that the model is to learn them all
+    test: Sequence[Row]  # from `--eval`; these choose nothing
+    seen: set[int] | None  # the places of scored rows that are trained on too; None if none can be
     source: ScoredFile
 
 
-def finetune(run: FineTuningRun) -> dict[str, float]:
-    """Train or resume, write the model, and return its metrics. A tiny file may give none."""
+def finetune(run: FineTuningRun) -> Review:
+    """Train or resume, write the model, and return how it scores. A tiny file may give no metrics."""
     check_finetuning_folder(run.out, run.overwrite)
     with locked(run.out) if is_chief() else nullcontext():
         check_finetuning_folder(run.out, run.overwrite)  # another run may have ended just now
@@ -89,79 +106,124 @@ def finetune(run: FineTuningRun) -> dict[str, float]:
         rows = task.read_training(run.train, run.columns, run.limit)
         keras.utils.set_random_seed(run.seed)
         start, version_1 = load_checkpoint(run.start_from), _begun_by_version_1(run)
-        windows = {"max_length": run.max_length, "max_windows": run.max_windows}
-        if version_1 and (tuning := start.head_of(task.task)):
-            windows = {name: given or getattr(tuning, name) for name, given in windows.items()}
-        if run.new_head or version_1:
+        if version_1:
+            run = _as_version_1(run, task, start)
+        if run.new_head:
             start = replace(start, fine_tuned=())
         with strategy.scope(), precision(run.precision):
-            model = model_for(task, start, rows, **windows)
+            model = model_for(task, start, rows, **_head_settings(run, task, start, rows))
         del start
         model.max_unknown = run.max_unknown
-        metrics = _train(model, _sides(model, rows, run, version_1), run, version_1)
+        review = _train(model, _sides(model, rows, run, version_1), run, version_1)
         model.replicas.wait_for_all()
-    return metrics
+    return review
 
 
 def _begun_by_version_1(run: FineTuningRun) -> bool:
-    """Whether such a run is there to resume. Its head has only the file's labels, and its split differs."""
     newest = Store(run.out / UNFINISHED).newest()
     return newest is not None and "new_head" not in newest[1]["settings"]
 
 
-def _train(model: TaskModel, sides: _Sides, run: FineTuningRun, version_1: bool) -> dict[str, float]:
-    replicas, rows, validation = model.replicas, sides.training, sides.validation
-    replicas.check(run.precision, run.xla)
-    batches = model.head.batches(rows, run.batch_size, seed=run.seed)
-    steps = len(batches) * run.epochs
-    rate = default_rate(model.backbone.config.width) if run.learning_rate is None else run.learning_rate
-    with replicas.strategy.scope():
-        adamw = optimizer(rate, steps, layer_decay=run.layer_decay, model=model)
-    model.compile(adamw, jit_compile=bool(run.xla), accumulate=run.accumulate, recompute=run.recompute)
-    log.info(replicas.describe(run.batch_size, run.accumulate))
+def _as_version_1(run: FineTuningRun, task: type[Head], start: Checkpoint) -> FineTuningRun:
+    """Such a run finishes as it began: in one stage, with a new head on CLS, and the defaults of its day."""
+    if run.unlabelled:
+        raise other_run(run.out / UNFINISHED, ["no unlabelled text"])
+    earlier, limit = start.head_of(task.task), start.config.position_limit
+    return replace(
+        run,
+        new_head=True,
+        pooling="cls" if issubclass(task, SentenceHead) else None,
+        epochs=run.epochs or 3,
+        batch_size=run.batch_size or 32,
+        learning_rate=run.learning_rate or default_rate(start.config.width),
+        max_length=run.max_length or (earlier.max_length if earlier else checked_length(limit, None)),
+        max_windows=run.max_windows or (earlier.max_windows if earlier else None),
+    )
 
-    chosen = {name: getattr(run, name) for name in ("layer_decay", "batch_size", "epochs", "seed")}
+
+def _head_settings(run: FineTuningRun, task: type[Head], start: Checkpoint, rows: Rows) -> dict[str, Any]:
+    earlier, window = start.head_of(task.task), run.max_length
+    if run.pooling and not issubclass(task, SentenceHead):
+        raise UserError(f"--pooling does not apply to {task.task}, which reads every token")
+    if run.pooling and earlier and run.pooling != earlier.pooling:
+        raise UserError(f"the model's head has the pooling {earlier.pooling}. To change it, pass --new-head.")
+    if not (window or earlier or run.max_windows):
+        window = default_window(rows, start.tokenizer, start.config.position_limit)
+    return {"max_length": window, "max_windows": run.max_windows, "pooling": run.pooling}
+
+
+def _train(model: TaskModel, sides: _Sides, run: FineTuningRun, version_1: bool) -> Review:
+    head, replicas, width = model.head, model.replicas, model.backbone.config.width
+    replicas.check(run.precision, run.xla)
+    rows, labelled = sides.everything or sides.training, chain(sides.training, sides.validation, sides.test)
+    pool = read_pool(head, run.unlabelled, labelled, run.unlabelled_text, run.seed) if run.unlabelled else []
+    batch_size = run.batch_size or default_batch_size(len(rows))
+    last = first = Labelled(rows, head.batches(rows, batch_size, seed=run.seed))
+    if sides.everything:
+        with silenced():  # all has been said of these rows
+            first = Labelled(sides.training, head.batches(sides.training, batch_size, seed=run.seed))
+    epochs = run.epochs or default_epochs(len(last.batches), width)
+    rate = run.learning_rate or default_rate(width)
+    if run.learning_rate is None and is_scarce(len(rows), len(head.labels)):
+        model.backbone.word_embeddings.trainable = False  # Few rows have few words, and the rest would lag.
+    log.info("%d epochs at a rate of %.2g, in windows of %d tokens.", epochs, rate, model.max_length)
+    log.info(replicas.describe(batch_size, run.accumulate))
+
+    chosen = {"layer_decay": run.layer_decay, "batch_size": batch_size, "epochs": epochs, "seed": run.seed}
     chosen |= {"max_length": model.max_length, "max_windows": model.max_windows}
+    chosen |= {"pooling": head.pooling} if isinstance(head, SentenceHead) else {}
     fixed = {  # what a resumed run may not change
         "from": os.path.normpath(run.start_from),
-        "training rows": _fingerprint(rows),
-        "validation rows": _fingerprint(validation),
+        "training rows": _fingerprint(sides.training),
+        "validation rows": _fingerprint(sides.validation or sides.test),
+        "unlabelled texts": _fingerprint(pool),
         "task": model.task,
         "limit": run.limit,
         **({} if version_1 else {"new_head": run.new_head}),
         "learning_rate": rate,
         **chosen,
     }
-    checkpoints = Checkpoints(
-        run.out / UNFINISHED,
-        every=run.checkpoint_every,
-        keep=run.keep_checkpoints,
-        settings=fixed,
-        at_end=False,
-    )
-    losses, scores = StepLosses(), EpochScores(validation, sides.seen)
-    with ShowProgress("Fine-tuning", steps, lambda: checkpoints.resumed_from) as progress:
-        callbacks = [losses, progress, scores]
-        model.fit(batches, epochs=run.epochs, verbose=0, callbacks=callbacks, checkpoints=checkpoints)
+    compiling = {"jit_compile": bool(run.xla), "accumulate": run.accumulate, "recompute": run.recompute}
+    place = run.out / UNFINISHED, run.checkpoint_every, run.keep_checkpoints
+    fitting = Fitting(rate, run.layer_decay, run.seed, run.batch_size or 32, compiling, *place, fixed)
+    stages = Stages(model, fitting, epochs)
+    if version_1:
+        stages.fit("Fine-tuning", last.batches, epochs)
+    else:
+        stages.run(first, sides.validation, last if sides.everything else None, pool)
+    review = _review(model, sides, stages)
     if not replicas.is_chief:
-        return scores.review.metrics
+        return review
 
-    source = run.held_out.name if run.held_out else "the training file"
+    is_folder = isinstance(check_place(run.start_from), Path)
+    scored = f"{len(sides.test or sides.validation):,} rows of {sides.source.name}"
     shown = {
-        "from": Path(run.start_from).resolve().name
-        if isinstance(check_place(run.start_from), Path)
-        else run.start_from,
+        "from": Path(run.start_from).resolve().name if is_folder else run.start_from,
         "training": f"{len(rows):,} rows of {run.train.name}",
-        "validation": f"{len(validation):,} rows of {source}" if validation else "none",
+        **({"unlabelled": f"{len(pool):,} texts"} if pool else {}),
+        "validation": scored if review.metrics else "none",
         "learning_rate": f"{rate:.3g}",
         **chosen,
     }
-    write_model(model.checkpoint(), run.out, _record(run, model, shown, losses.losses, scores, sides.source))
-    checkpoints.store.clear()
-    with suppress(OSError):
-        checkpoints.store.folder.rmdir()
+    write_model(model.checkpoint(), run.out, _record(model, shown, epochs, stages, review, sides.source))
+    stages.remove_checkpoints()
     remove_partials(run.out)
-    return scores.review.metrics
+    return review
+
+
+def _review(model: TaskModel, sides: _Sides, stages: Stages) -> Review:
+    """Of the finished model on `--eval`, or else of the kept stage before it saw the validation rows."""
+    if sides.test:
+        review = model.review(sides.test, sides.seen)
+    elif sides.validation:
+        review = model.review(sides.validation, sides.seen, stages.outputs)
+        review.metrics.pop("ece", None)  # These rows have set the confidence, and so cannot judge it.
+    else:
+        return Review({}, [], [])
+    if unused := review.never_predicted():
+        rows = f"{review.metrics['rows']:,}"
+        log.warning("Never predicted on the %s rows scored: %s", rows, ", ".join(map(repr, unused)))
+    return review
 
 
 def _fingerprint(rows: Sequence[Row]) -> str:
@@ -173,40 +235,29 @@ def _fingerprint(rows: Sequence[Row]) -> str:
     return f"{len(rows):,} with checksum {digest.hexdigest()[:8]}"
 
 
-def default_rate(width: int) -> float:
-    """The papers' 3e-5 at a width of 768. Narrower models need more: 8.5e-5 at 384, and 4.4e-4 at 128."""
-    return 3e-5 * (768 / width) ** 1.5
-
-
 def _sides(model: TaskModel, rows: Rows, run: FineTuningRun, version_1: bool = False) -> _Sides:
-    """The rows to train on, and the rows to score. Those choose nothing."""
-    if run.held_out is not None:
-        validation = model.read(run.held_out, run.columns)
-        source = _source(model, run.held_out, validation, run.columns, None)
-        return _Sides(rows, validation, _seen(model, rows, validation), source)
-
-    def group_of(row: Row) -> Hashable:
-        group = model.head.group_of(row)
-        return (
-            model.head.text_of(row)
-            if group is None
-            else normalised(group)
-            if isinstance(group, str)
-            else group
-        )
-
-    source = _source(model, run.train, rows, run.columns, run.limit)
-    aside = set_aside(rows, model.head.group_of if version_1 else group_of, model.head.labels_of, run.seed)
-    training, validation = rows.only(~aside), list(rows.only(aside))
-    if version_1:  # it set rows aside without regard to repeats, so they are counted
-        return _Sides(training, validation, _seen(model, training, validation) or None, source)
-    if validation:
-        log.info(
-            "Training on %s rows. Scores are on %s others.", f"{len(training):,}", f"{len(validation):,}"
-        )
+    head, scarce = model.head, is_scarce(len(rows), len(model.labels))
+    if version_1:  # It set rows aside without regard to repeats, and only for want of `--eval`.
+        aside = set_aside(rows, head.group_of, head.labels_of, run.seed) & (run.held_out is None)
     else:
-        log.info("No rows can be spared for validation. Pass --eval for scores.")
-    return _Sides(training, validation, None, source)
+        share = 0.2 if scarce else 0.1 if run.held_out is None else 0.05
+        aside = set_aside(rows, head.split_key, head.labels_of, run.seed, share)
+    training, validation = rows.only(~aside), list(rows.only(aside))
+    everything = rows if scarce and validation and not version_1 else None
+    if validation:
+        fate = "until the last stage" if everything else "and are never trained on"
+        log.info("%s of the %s rows are for validation %s.", f"{len(validation):,}", f"{len(rows):,}", fate)
+    elif not version_1:
+        advice = " Pass --eval for scores." * (run.held_out is None)
+        log.info("No rows can be spared for validation, so nothing is compared or calibrated.%s", advice)
+
+    if run.held_out is None:
+        seen = _seen(model, training, validation) if version_1 else None
+        source = _source(model, run.train, rows, run.columns, run.limit)
+        return _Sides(training, validation, everything, (), seen or None, source)
+    test = model.read(run.held_out, run.columns)
+    source = _source(model, run.held_out, test, run.columns, None)
+    return _Sides(training, validation, everything, test, _seen(model, rows, test), source)
 
 
 def _seen(model: TaskModel, training: Sequence[Row], validation: Sequence[Row]) -> set[int]:
@@ -230,29 +281,35 @@ def _source(
 
 
 def _record(
-    run: FineTuningRun,
     model: TaskModel,
-    settings: dict[str, object],
-    losses: Sequence[float],
-    scores: EpochScores,
+    settings: dict[str, Any],
+    epochs: int,
+    stages: Stages,
+    review: Review,
     source: ScoredFile,
 ) -> FineTuningRecord:
-    size = math.ceil(len(losses) / CURVE_POINTS)
+    losses, size = stages.losses, math.ceil(len(stages.losses) / CURVE_POINTS)
     parts = {start: losses[start : start + size] for start in range(0, len(losses), size)}
+    scores = {name: x if math.isfinite(x) else None for name, x in review.metrics.items()}
+    worst = review.mistakes[:MISTAKES_KEPT]
     return FineTuningRecord(
         task=model.task,
         settings={name: _writable(value) for name, value in settings.items()},
-        epochs=run.epochs,
-        kept_epoch=run.epochs,
+        epochs=epochs,
+        kept_epoch=1,
         losses=tuple((start + len(part), round(fmean(part), 5)) for start, part in parts.items()),
+        stages=tuple(stages.ends),
         main_metric=model.head.main_metric,
-        scores=tuple({k: x if math.isfinite(x) else None for k, x in row.items()} for row in scores.scores),
+        scores=(scores,) if scores else (),
         confusion=tuple(
             (_writable(true), _writable(predicted), count)
-            for (true, predicted), count in Counter(scores.review.confusion).items()
+            for (true, predicted), count in Counter(review.confusion).items()
         ),
-        scored=source if scores.scores else None,
-        worst_rows=tuple(mistake.rows for mistake in scores.review.mistakes[:MISTAKES_KEPT]),
+        candidates=tuple(stages.candidates),
+        coverage=tuple(review.coverage),
+        scored=source if scores else None,
+        worst_rows=tuple(mistake.rows for mistake in worst),
+        worst_labels=tuple(_writable(x.predicted) if x.predicted in model.labels else None for x in worst),
     )
 
 

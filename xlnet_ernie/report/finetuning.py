@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from unicodedata import east_asian_width
 
@@ -16,6 +17,7 @@ from xlnet_ernie.report.plots import draw_line
 
 MOST_LABELS = 20
 CHARACTERS_QUOTED = 600
+LEARNT = "(wrong until it was trained on)"
 SHARES_ANSWERED = (1, 0.9, 0.75, 0.5, 0.25)
 
 
@@ -116,16 +118,22 @@ def _quote_errors(folder: Path, run: FineTuningRecord, data: Path, tasks: Sequen
         raise FileError(data, f"does not hold the rows that were scored, which came from {run.scored.name}")
     wanted = {number for numbers in run.worst_rows for number in numbers}
     numbered = ({"row": number, **row} for number, row in enumerate(rows, 1))  # a reader may not number them
-    mistakes = model.review([row for row in numbered if row["row"] in wanted]).mistakes if wanted else []
-    return [
-        Quote(
-            row=each.rows[0],
-            text=_cut(each.text),
-            expected=_cut(each.expected),
-            predicted=_cut(each.predicted),
-        )
-        for each in mistakes
-    ]
+    quoted = [row for row in numbered if row["row"] in wanted]
+    still_wrong = {each.rows: each for each in model.review(quoted).mistakes} if quoted else {}
+    quotes = []
+    for numbers, label in zip_longest(run.worst_rows, run.worst_labels):
+        if mistake := still_wrong.get(numbers):
+            cells = mistake.text, mistake.expected, label or mistake.predicted
+        else:  # a validation row that the model went on to learn
+            row = next(row for row in quoted if row["row"] == numbers[0])
+            cells = (
+                "\n".join(model.head.signature().texts_of(row)),
+                str(row.get("label", "")),
+                label or LEARNT,
+            )
+        text, expected, predicted = map(_cut, cells)
+        quotes.append(Quote(row=numbers[0], text=text, expected=expected, predicted=predicted))
+    return quotes
 
 
 def _cut(text: str) -> str:

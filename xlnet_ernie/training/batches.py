@@ -13,6 +13,7 @@ from xlnet_ernie.errors import UserError
 BATCHES_PER_POOL = 16  # sorted together
 _ROWS = tf.TensorSpec([None], tf.int64)
 _SAME_BATCHES = ("PrefetchDataset", "CacheDataset", "OptionsDataset", "TakeDataset")  # as their input's first
+_SAME_ROWS = ("PrefetchDataset", "CacheDataset", "OptionsDataset", "RepeatDataset", "ShuffleDataset")
 
 
 class BatchSource(Protocol):
@@ -27,7 +28,8 @@ class RowBatches:
     """Batches that `make` gathers, from row numbers [B], out of arrays that it holds.
 
     With `shuffle`, each epoch has its own order, and rows of like `lengths` are batched together. With
-    `targets` too, one for each row, every batch has about the whole set's mix of them.
+    `targets` too, one for each row, every batch has about the whole set's mix of them. Without `by_length`,
+    a batch is a plain random draw.
     """
 
     def __init__(
@@ -38,20 +40,18 @@ class RowBatches:
         shuffle: bool = False,
         seed: int = 0,
         targets: np.ndarray | None = None,
+        by_length: bool = True,
     ) -> None:
         if not len(lengths) or batch_size < 1:
             raise UserError(
                 f"a dataset needs texts and a positive batch size, not {len(lengths)} and {batch_size}"
             )
-        self._make = tf.function(make, input_signature=[_ROWS], autograph=False)
-        self._keys, self._size, self._shuffle, self._seed = (
-            np.asarray(lengths),
-            batch_size,
-            shuffle,
-            abs(seed),
-        )
+        self.make = tf.function(make, input_signature=[_ROWS], autograph=False)
+        self.lengths, self.targets, self.seed = np.asarray(lengths), targets, abs(seed)
+        self._size, self._shuffle = batch_size, shuffle
+        self._keys = self.lengths if by_length else np.zeros_like(self.lengths)
         if shuffle and targets is not None:
-            self._keys = _quantiles(self._keys, targets, batch_size, self._seed)
+            self._keys = _quantiles(self._keys, targets, batch_size, self.seed)
         self._epoch = lru_cache(maxsize=2)(self.rows)
 
     def __len__(self) -> int:
@@ -59,17 +59,26 @@ class RowBatches:
 
     def __getitem__(self, step: int) -> Any:
         epoch, place = divmod(step, len(self))
-        return self._make(self._epoch(epoch)[place])
+        return self.make(self._epoch(epoch)[place])
 
     def rows(self, epoch: int) -> list[np.ndarray]:
         """The row numbers of each of an epoch's batches."""
         if not self._shuffle:
             return _cut(np.arange(len(self._keys)), self._size)
-        rng = np.random.default_rng([self._seed, epoch])
+        rng = np.random.default_rng([self.seed, epoch])
         pools = _cut(rng.permutation(len(self._keys)), BATCHES_PER_POOL * self._size)
         by_length = [pool[np.argsort(self._keys[pool], kind="stable")] for pool in pools]
         batches = _cut(np.concatenate(by_length), self._size)
         return [batches[place] for place in rng.permutation(len(batches))]
+
+    def sample(self, most: int, evenly: bool = False) -> np.ndarray:
+        """The numbers of up to `most` rows, in order. `evenly` draws each of the targets in turn."""
+        order = np.random.default_rng(self.seed).permutation(len(self.lengths))
+        if evenly and self.targets is not None:
+            order = order[np.argsort(self.targets[order], kind="stable")]
+            turns = np.arange(len(order)) - np.searchsorted(self.targets[order], self.targets[order])
+            order = order[np.argsort(turns, kind="stable")]
+        return np.sort(order[:most])
 
     def dataset(self, predicted: int | None = None) -> tf.data.Dataset:
         """For Keras. Each pass over it is the next epoch, and `fit` finds this source again as its `source`.
@@ -78,11 +87,11 @@ class RowBatches:
         """
         epochs = count()
         rows = tf.data.Dataset.from_generator(lambda: self.rows(next(epochs)), output_signature=_ROWS)
-        dataset = rows.apply(tf.data.experimental.assert_cardinality(len(self))).map(self._make).prefetch(2)
+        dataset = rows.apply(tf.data.experimental.assert_cardinality(len(self))).map(self.make).prefetch(2)
         dataset.source = self
         if self._shuffle:
             in_order = tf.data.Dataset.range(len(self._keys) if predicted is None else predicted)
-            dataset.in_order = lambda: in_order.batch(self._size).map(self._make)
+            dataset.in_order = lambda: in_order.batch(self._size).map(self.make)
         return dataset
 
 
@@ -101,6 +110,33 @@ class _ReadInOrder:
         if step >= self._next:
             self._last, self._next = next(islice(self._batches, step - self._next, None)), step + 1
         return self._last
+
+
+class _Mapped:
+    def __init__(self, source: BatchSource, change: Callable[..., Any]) -> None:
+        self._source, self._change = source, change
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, step: int) -> Any:
+        return self._change(*self._source[step])
+
+
+def mapped(dataset: tf.data.Dataset, change: Callable[..., Any]) -> tf.data.Dataset:
+    """`dataset.map`, which keeps a source that is a function of the step."""
+    changed = dataset.map(tf.autograph.experimental.do_not_convert(change))
+    if hasattr(dataset, "source"):
+        changed.source = _Mapped(dataset.source, change)
+    return changed
+
+
+def rows_behind(dataset: Any) -> RowBatches | None:
+    """Our source of a dataset that still has just its rows, though it may repeat, cache or shuffle them."""
+    while type(dataset).__name__.lstrip("_") in _SAME_ROWS and not hasattr(dataset, "source"):
+        [dataset] = dataset._inputs()
+    source = getattr(dataset, "source", None)
+    return source if isinstance(source, RowBatches) else None
 
 
 def source_of(dataset: tf.data.Dataset) -> BatchSource:

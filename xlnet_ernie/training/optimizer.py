@@ -78,7 +78,7 @@ class AdamW(FusedAdamW):
 
 
 def adamw(
-    rate: StagedRate,
+    rate: StagedRate | float,
     weight_decay: float,
     clip_norm: float,
     beta_2: float,

@@ -8,12 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.finetuning.head import ABSENT, Batcher, Mistake, Outputs, SentenceHead
+from xlnet_ernie.finetuning.head import ABSENT, FROZEN_ROWS, Batcher, Mistake, Outputs, SentenceHead
+from xlnet_ernie.finetuning.linear import logistic
 from xlnet_ernie.finetuning.model import TaskModel
 from xlnet_ernie.layers.basic import Tensor, serializable
 from xlnet_ernie.runtime.features import Features, by_length, lay_out, padded
 from xlnet_ernie.runtime.signature import Row, Signature, in_chunks, rows_agree
 from xlnet_ernie.text.excerpts import first_tokens, last_tokens
+from xlnet_ernie.training.batches import RowBatches
 
 LONGEST_QUESTION = 128  # tokens, as in XLNet's RACE script
 
@@ -53,6 +55,27 @@ class ChoiceHead(SentenceHead):
 
     def targets(self, labels: list[Any]) -> np.ndarray:
         return np.array(labels, np.int32)
+
+    def states(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        """[N, D]: the summary of each real option."""
+        places = tf.where(inputs["padding_mask"][:, :, 0])
+        return super().states({name: tf.gather_nd(x, places) for name, x in inputs.items()}, training)
+
+    def fit_frozen(self, source: RowBatches) -> bool:
+        """Whether an option is right, from how it differs from its question's others."""
+        differences, right = [], []
+        for _, states, (inputs, labels) in self.frozen_states(source, source.sample(FROZEN_ROWS // 4)):
+            rows, options = np.nonzero(inputs["padding_mask"][:, :, 0])
+            differences += [
+                own - own.mean(axis=0) for own in np.split(states, np.flatnonzero(np.diff(rows)) + 1)
+            ]
+            right.append(options == labels[rows])
+        size = np.sqrt(np.mean(np.sum(states**2, axis=1)))
+        fit = logistic(
+            np.concatenate(differences), np.concatenate(right)[:, None], exclusive=False, size=size
+        )
+        fit.assign_to(self.out)
+        return True
 
     def loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)

@@ -12,15 +12,18 @@ import numpy as np
 from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.errors import FileError
 from xlnet_ernie.finetuning.head import (
+    FROZEN_ROWS,
     Mistake,
     Outputs,
     SentenceHead,
     as_numbers,
 )
+from xlnet_ernie.finetuning.linear import logistic
 from xlnet_ernie.finetuning.model import TaskModel
 from xlnet_ernie.finetuning.rows import Rows
 from xlnet_ernie.layers.basic import serializable
 from xlnet_ernie.runtime.signature import Row
+from xlnet_ernie.training.batches import RowBatches
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +59,11 @@ class RankHead(SentenceHead):
                 path, f"{which} is relevant, so there is nothing to score. A label above 0 marks one."
             )
         return rows
+
+    def fit_frozen(self, source: RowBatches) -> bool:
+        places = source.sample(FROZEN_ROWS)
+        logistic(self.summaries(source, places), source.targets[places], exclusive=False).assign_to(self.out)
+        return True
 
     def loss(self) -> keras.Loss:
         return keras.losses.BinaryCrossentropy(from_logits=True)

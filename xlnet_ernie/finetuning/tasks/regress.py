@@ -14,18 +14,21 @@ from xlnet_ernie.checkpoints.loading import Pretrained
 from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.errors import FileError
 from xlnet_ernie.finetuning.head import (
+    FROZEN_ROWS,
     Mistake,
     Outputs,
     SentenceHead,
     as_numbers,
     shown,
 )
+from xlnet_ernie.finetuning.linear import ridge
 from xlnet_ernie.finetuning.model import TaskModel
 from xlnet_ernie.finetuning.rows import Rows
 from xlnet_ernie.layers.basic import Tensor, serializable
 from xlnet_ernie.models.weights import Weights
 from xlnet_ernie.runtime.encoder import EncoderView
 from xlnet_ernie.runtime.signature import Row
+from xlnet_ernie.training.batches import RowBatches
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +45,7 @@ class RegressHead(SentenceHead):
 
     task = reads = "regress"
     main_metric = "pearson"
+    single_pooling = "normalized"
 
     def __init__(self, encoder: EncoderView, scale: Sequence[float] | None = None, **settings: Any) -> None:
         super().__init__(encoder, **settings)
@@ -98,6 +102,11 @@ class RegressHead(SentenceHead):
         if not self._has_scale:
             self.adapt(labels)
         return super().targets(labels)
+
+    def fit_frozen(self, source: RowBatches) -> bool:
+        places, (mean, deviation) = source.sample(FROZEN_ROWS), self._scale.numpy()
+        ridge(self.summaries(source, places), (source.targets[places] - mean) / deviation).assign_to(self.out)
+        return True
 
     def loss(self) -> keras.Loss:
         return keras.losses.MeanSquaredError()

@@ -1,4 +1,4 @@
-"""A classifier's scores. Targets are class numbers [N], or with several labels a row, zeros and ones [N, C]."""
+"""A classifier's scores. Targets are class numbers [N], or for multi-label zeros and ones [N, C]."""
 
 import warnings
 from collections.abc import Sequence
@@ -17,10 +17,14 @@ def overall(true: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     seen = np.flatnonzero((true | predicted).any(axis=0)) if multi_label else None
     averages = {"f1": "macro"} | ({"micro_f1": "micro"} if multi_label else {})
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about a file with one class
-        f1 = {name: metrics.f1_score(true, predicted, labels=seen, average=x) for name, x in averages.items()}
+        more = {
+            name: metrics.f1_score(true, predicted, labels=seen, average=x) for name, x in averages.items()
+        }
         accuracy = metrics.accuracy_score(true, predicted)
+        if not multi_label:
+            more["balanced_accuracy"] = metrics.balanced_accuracy_score(true, predicted)
         mcc = metrics.matthews_corrcoef(true.ravel(), predicted.ravel())
-    return {name: float(np.nan_to_num(x)) for name, x in {"accuracy": accuracy, **f1, "mcc": mcc}.items()}
+    return {name: float(np.nan_to_num(x)) for name, x in {"accuracy": accuracy, **more, "mcc": mcc}.items()}
 
 
 def by_class(true: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> dict[str, dict[str, float]]:

@@ -1,9 +1,8 @@
 """Classifying one text or a pair, with one label or any number."""
 
-import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import keras
 import numpy as np
@@ -13,13 +12,59 @@ from xlnet_ernie.checkpoints.checkpoint import HeadRecord, Pooling
 from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.errors import FileError, UserError, suggest
-from xlnet_ernie.finetuning.head import Mistake, Outputs, SentenceHead, inherit_labels, merged_labels, shown
+from xlnet_ernie.finetuning.defaults import is_scarce
+from xlnet_ernie.finetuning.head import (
+    FROZEN_ROWS,
+    Lesson,
+    Mistake,
+    Outputs,
+    SentenceHead,
+    inherit_labels,
+    merged_labels,
+    shown,
+)
+from xlnet_ernie.finetuning.linear import Fit, logistic
 from xlnet_ernie.finetuning.model import TaskModel
 from xlnet_ernie.finetuning.rows import Rows
-from xlnet_ernie.layers.basic import serializable
+from xlnet_ernie.finetuning.self_training import (
+    SHARPNESS,
+    enough_alike,
+    mixture,
+    propagated,
+    soft_cross_entropy,
+    soft_targets,
+    with_tokens_dropped,
+)
+from xlnet_ernie.finetuning.tasks.classify import scoring
+from xlnet_ernie.finetuning.tasks.classify.confidence import (
+    PREFIX,
+    Calibration,
+    Familiarity,
+    calibrated,
+    cross_validated,
+    probabilities_of,
+)
+from xlnet_ernie.finetuning.tasks.classify.priors import class_weights, name_texts, names_fit
+from xlnet_ernie.layers.basic import Tensor, serializable
 from xlnet_ernie.models.weights import Weights
 from xlnet_ernie.runtime.encoder import EncoderView
-from xlnet_ernie.runtime.signature import Row
+from xlnet_ernie.runtime.features import by_length
+from xlnet_ernie.runtime.signature import Row, with_values
+from xlnet_ernie.training.batches import RowBatches, mapped, rows_behind
+
+TOP_LABELS = 5
+NOISE = 0.1  # the share of tokens that are dropped where labels are scarce, or are the model's own
+ROWS_FOR_MEANS = 1_000
+SEED_WEIGHT = 3  # of a labelled row, as labels spread among neighbours
+
+
+class _Known:
+    """What a classifier knows besides its weights. Keras does not track a plain object."""
+
+    def __init__(self, classes: int) -> None:
+        self.familiarity: Familiarity | None = None
+        self.threshold = 0.0  # of familiarity, for when no held-out rows give a better one
+        self.class_weights = np.ones(classes)
 
 
 class ClassifyHead(SentenceHead):
@@ -27,6 +72,7 @@ class ClassifyHead(SentenceHead):
 
     task = reads = "classify"
     main_metric = "accuracy"
+    single_pooling = "normalized"
 
     def __init__(
         self,
@@ -38,7 +84,8 @@ class ClassifyHead(SentenceHead):
         if isinstance(labels, str) or len(set(map(str, labels))) < max(len(labels), 2):
             raise UserError(f"a classifier needs a list of two or more different labels, not {labels!r}")
         super().__init__(encoder, len(labels), labels=labels, **settings)
-        self.multi_label = multi_label
+        self.multi_label, self.learns_unlabelled = multi_label, not self.pair
+        self._known = _Known(len(labels))
 
     @classmethod
     def read_training(cls, path: Path, columns: Columns, limit: int | None) -> Rows:
@@ -66,8 +113,177 @@ class ClassifyHead(SentenceHead):
     def options(self) -> dict[str, Any]:
         return {"multi_label": self.multi_label}
 
+    # Storing
+
+    def stored_weights(self) -> Weights:
+        familiarity = self._known.familiarity
+        return super().stored_weights() | (familiarity.stored() if familiarity else {})
+
     def inherit(self, earlier: HeadRecord, weights: Weights) -> bool:
-        return inherit_labels(self, earlier, weights)
+        if (inherited := inherit_labels(self, earlier, weights)) and (
+            before := Familiarity.stored_in(weights)
+        ):
+            places = [
+                earlier.labels.index(x if x in earlier.labels else earlier.labels[0]) for x in self.labels
+            ]
+            self._remember(before._replace(means=before.means[places]))
+        return inherited
+
+    def save_own_variables(self, store: Any) -> None:
+        for name, values in self.stored_weights().items():
+            if name.startswith(PREFIX):
+                store[name] = values
+
+    def load_own_variables(self, store: Any) -> None:
+        self._remember(Familiarity.stored_in({name: store[name][...] for name in store.keys()}))  # noqa: SIM118
+
+    def _remember(self, familiarity: Familiarity | None) -> None:
+        self._known.familiarity = familiarity
+        if familiarity:
+            self._known.threshold = float(familiarity.threshold)
+
+    # Training
+
+    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        tokens = {name: values for name, values in inputs.items() if name != "class_offsets"}
+        logits = self.logits(tokens, training)
+        return logits + inputs["class_offsets"][:, :, 0] if training and "class_offsets" in inputs else logits
+
+    def fit_frozen(self, source: RowBatches) -> bool:
+        """Logistic regression, with balanced classes. A telling name is one more example of its class."""
+        states, members = self._sample(source, FROZEN_ROWS)
+        self._known.class_weights = self._balance(source)
+        self._known.threshold = cross_validated(states, members, source.seed)
+        if not (self.pair or self.multi_label) and (texts := name_texts(self.labels)):
+            names = self.summaries(self.source_of([{"text": text} for text in texts], labelled=False))
+            if names_fit(names, states, members):
+                states, members = (
+                    np.concatenate([states, names]),
+                    np.concatenate([members, np.eye(len(names))]),
+                )
+        logistic(states, members, not self.multi_label, self._row_weights(source, members)).assign_to(
+            self.out
+        )
+        return True
+
+    def for_training(self, batches: tf.data.Dataset) -> tf.data.Dataset:
+        """Rare classes are balanced by lowering their logits, in training only (Menon et al., 2021)."""
+        if (source := rows_behind(batches)) is None:
+            return batches
+        weights = self._known.class_weights = self._balance(source)
+        offsets = -np.log(weights, dtype=np.float32)[None, :, None]  # only a last axis is ever padded
+        noisy = not self.pair and is_scarce(len(source.lengths), len(self.labels))
+
+        def change(inputs: dict[str, tf.Tensor], labels: tf.Tensor) -> tuple[Any, tf.Tensor]:
+            if noisy:
+                inputs = with_tokens_dropped(inputs, NOISE, self.encoder.tokenizer.special, source.seed)
+            if offsets.any():
+                inputs = inputs | {"class_offsets": tf.repeat(offsets, tf.shape(labels)[0], axis=0)}
+            return inputs, labels
+
+        return mapped(batches, change)
+
+    def self_training(
+        self,
+        rows: Sequence[Row],
+        pool: Sequence[Row],
+        batch_size: int,
+        seed: int,
+        calibration: Calibration | None,
+    ) -> Lesson | None:
+        whole = self.source_of(rows)
+        places = whole.sample(max(len(pool), FROZEN_ROWS), evenly=not self.multi_label)
+        gold = self._members(whole.targets[places])
+        source = self.source_of([*(rows[at] for at in places), *pool], labelled=False)
+        labelled, unlabelled = np.split(self.summaries(source), [len(gold)])
+        likeness = Familiarity.of(labelled, gold)(unlabelled, 1.0).numpy()
+        alike = np.flatnonzero(likeness >= (calibration.least_likeness if calibration else 0))
+        if not enough_alike(len(alike), len(pool)):
+            return None
+        own = probabilities_of(Fit.of(self.out)(unlabelled[alike]), self.multi_label)
+        states, trust = (
+            np.concatenate([labelled, unlabelled[alike]]),
+            np.repeat([SEED_WEIGHT, 1], [len(gold), len(own)]),
+        )
+        guessed = propagated(states, np.concatenate([gold, own]), trust)[len(gold) :]
+        if self.multi_label:
+            guessed = guessed**SHARPNESS / (guessed**SHARPNESS + (1 - guessed) ** SHARPNESS)
+        else:
+            guessed = soft_targets(guessed, self._members(whole.targets).mean(axis=0))
+        numbers = mixture(len(gold), len(guessed))
+        targets = np.concatenate([gold, guessed]).astype(np.float32)[numbers]
+        numbers = np.concatenate([np.arange(len(gold)), len(gold) + alike])[numbers]
+        table, special = tf.constant(targets), self.encoder.tokenizer.special
+        offsets = -np.log(self._balance(whole), dtype=np.float32)
+
+        def batch(at: tf.Tensor) -> tuple[Any, tf.Tensor]:
+            inputs = source.make(tf.gather(numbers, at))
+            return with_tokens_dropped(inputs, NOISE, special, seed), tf.gather(table, at)
+
+        def loss(wanted: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+            return soft_cross_entropy(wanted, logits + offsets)
+
+        batches = RowBatches(batch, source.lengths[numbers], batch_size, True, seed)
+        return Lesson(batches.dataset(), self.loss() if self.multi_label else loss)
+
+    def held_out(self, rows: Sequence[Row]) -> RowBatches:
+        return self.source_of(rows)
+
+    def calibration(self, training: RowBatches | None, held_out: RowBatches) -> Calibration:
+        familiarity = (
+            Familiarity.of(*self._sample(training, ROWS_FOR_MEANS)) if training else self._known.familiarity
+        )
+        states, members = self.summaries(held_out), self._members(held_out.targets)
+        weights = self._weights_of(held_out.targets)
+        return calibrated(familiarity, states, Fit.of(self.out)(states), members, weights, self.multi_label)
+
+    def conclude(self, training: RowBatches | None, calibration: Calibration | None = None) -> bool:
+        """The temperature goes into the weights, so that they give the same probabilities anywhere."""
+        before, familiarity = self._known.familiarity, None
+        if training is not None:
+            states, members = self._sample(training, ROWS_FOR_MEANS)
+            familiarity, absent = Familiarity.of(states, members, self._known.threshold), ~members.any(axis=0)
+            if before:  # Classes with no rows here were learnt earlier.
+                familiarity.means[absent] = before.means[absent]
+                if absent.any():
+                    familiarity = familiarity._replace(variance=before.variance)
+            elif absent.any():
+                familiarity = None
+        self._remember(familiarity)
+        if calibration is not None:
+            self.calibrate(calibration)
+        return before is not None or familiarity is not None
+
+    def calibrate(self, calibration: Calibration) -> None:
+        Fit(*(values / calibration.temperature for values in Fit.of(self.out))).assign_to(self.out)
+        if familiarity := self._known.familiarity:
+            self._remember(familiarity._replace(threshold=np.float32(calibration.threshold)))
+
+    def _sample(self, source: RowBatches, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """The summaries [N, D] and classes [N, C] of that many rows, or of 20 for each class."""
+        places = source.sample(max(rows, 20 * len(self.labels)), evenly=not self.multi_label)
+        return self.summaries(source, places), self._members(source.targets[places])
+
+    def _row_weights(self, source: RowBatches, members: np.ndarray) -> np.ndarray:
+        if self.multi_label:
+            return np.ones(len(members))
+        wanted = np.maximum(
+            np.bincount(source.targets, minlength=len(self.labels)) * self._balance(source), 1
+        )
+        return members @ (wanted / np.maximum(members.sum(axis=0), 1))
+
+    def _balance(self, source: RowBatches) -> np.ndarray:
+        if self.multi_label:
+            return np.ones(len(self.labels))
+        return class_weights(np.bincount(source.targets, minlength=len(self.labels)))
+
+    def _weights_of(self, targets: np.ndarray) -> np.ndarray:
+        return np.ones(len(targets)) if self.multi_label else self._known.class_weights[targets]
+
+    def _members(self, targets: np.ndarray) -> np.ndarray:
+        if self.multi_label:
+            return targets
+        return (targets[:, None] == np.arange(len(self.labels))).astype(np.float32)
 
     def loss(self) -> keras.Loss:
         if self.multi_label:
@@ -91,36 +307,64 @@ class ClassifyHead(SentenceHead):
             targets[number, classes] = 1
         return targets
 
+    # Serving and scoring
+
     def outputs(self, values: tf.Tensor) -> dict[str, tf.Tensor]:
-        names = tf.constant(self.labels)
-        if not self.multi_label:
-            probabilities = tf.nn.softmax(values)
-            return {"label": tf.gather(names, tf.argmax(probabilities, 1)), "probabilities": probabilities}
-        selected, order = values > 0, tf.math.top_k(values, len(self.labels))
-        return {
-            "label": tf.gather(names, order.indices[:, 0]),
-            "selected": selected,
-            "probabilities": tf.sigmoid(values),
-            "labels": tf.where(order.values > 0, tf.gather(names, order.indices), ""),
-            "count": tf.reduce_sum(tf.cast(selected, tf.int32), axis=1),
+        names, order = tf.constant(self.labels), tf.math.top_k(values, len(self.labels))
+        probabilities = tf.sigmoid(values) if self.multi_label else tf.nn.softmax(values)
+        top = order.indices[:, :TOP_LABELS]
+        top_probabilities = tf.gather(probabilities, top, batch_dims=1)
+        outputs = {
+            "label": tf.gather(names, top[:, 0]),
+            "confidence": top_probabilities[:, 0],
+            "probabilities": probabilities,
+            "top_labels": tf.gather(names, top),
+            "top_probabilities": top_probabilities,
         }
+        if self.multi_label:
+            outputs["selected"] = values > 0
+            outputs["labels"] = tf.where(order.values > 0, tf.gather(names, order.indices), "")
+            outputs["count"] = tf.reduce_sum(tf.cast(values > 0, tf.int32), axis=1)
+        return outputs
+
+    def _serve(self, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
+        features, truncated = self.encoder.features([text] if text_pair is None else [text, text_pair])
+        states = by_length(self.states, features, self.encoder.backbone.config.width)
+        outputs = self.outputs(self.logits_of(tf.cast(states, self.compute_dtype)))
+        # With no class means, as for a head that was trained elsewhere, only the confidence is left.
+        measure, confidence = self._known.familiarity, outputs["confidence"]
+        familiarity = measure(states, confidence) if measure else tf.identity(confidence)
+        known = familiarity >= (measure.threshold if measure else 0.0)
+        return outputs | {"familiarity": familiarity, "known": known, "truncated": truncated}
 
     def metrics_of(self, rows: Sequence[Row], outputs: Outputs) -> dict[str, float]:
-        from sklearn import metrics
+        error = scoring.calibration_error(outputs["confidence"], self._is_right(rows, outputs))
+        return scoring.overall(*self._decisions(rows, outputs)) | {"ece": error}
 
+    @property
+    def score_name(self) -> str:
+        return "balanced accuracy" if self._known.class_weights.max() > 1 else "accuracy"
+
+    def score_of(self, rows: Sequence[Row], outputs: Outputs) -> float:
+        """Rows weigh as in training, so that ignoring the rare classes does not pay."""
+        true, predicted = self._decisions(rows, outputs)
+        right = (true == predicted).reshape(len(rows), -1).all(axis=1)
+        return float(np.average(right, weights=self._weights_of(true)))
+
+    def classes_of(self, rows: Sequence[Row], outputs: Outputs) -> dict[str, dict[str, float]]:
+        return scoring.by_class(*self._decisions(rows, outputs), self.labels)
+
+    def coverage_of(self, rows: Sequence[Row], outputs: Outputs) -> list[tuple[float, float, float]]:
+        return scoring.coverage(outputs["confidence"], self._is_right(rows, outputs))
+
+    def _decisions(self, rows: Sequence[Row], outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
         true = self.targets([row["label"] for row in rows]).astype(int)
-        predicted = outputs["selected"] if self.multi_label else outputs["probabilities"].argmax(axis=1)
-        # A label that is neither in the file nor predicted has no F1.
-        seen = np.flatnonzero((true | predicted).any(axis=0)) if self.multi_label else None
-        averages = {"f1": "macro"} | ({"micro_f1": "micro"} if self.multi_label else {})
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # about a file with one class
-            f1 = {
-                name: metrics.f1_score(true, predicted, labels=seen, average=average)
-                for name, average in averages.items()
-            }
-            accuracy = metrics.accuracy_score(true, predicted)
-            mcc = metrics.matthews_corrcoef(true.ravel(), predicted.ravel())
-        return {name: float(np.nan_to_num(x)) for name, x in {"accuracy": accuracy, **f1, "mcc": mcc}.items()}
+        return true, outputs["selected"] if self.multi_label else outputs["probabilities"].argmax(axis=1)
+
+    def _is_right(self, rows: Sequence[Row], outputs: Outputs) -> np.ndarray:
+        """Whether each row has its likeliest label."""
+        members = self._members(self.targets([row["label"] for row in rows]))
+        return members[np.arange(len(rows)), outputs["probabilities"].argmax(axis=1)] > 0
 
     def confusion_of(self, rows: Sequence[Row], outputs: Outputs) -> list[tuple[str, str]]:
         if self.multi_label:
@@ -179,5 +423,14 @@ class TextClassifier(TaskModel):
         )
 
     def classify(self, texts: Iterable[str], text_pairs: Iterable[str] | None = None) -> Outputs:
-        """What an export serves: `label` [B], `probabilities` [B, C], `truncated`, perhaps `selected`."""
+        """What an export serves: `label`, `confidence` and `known` [B], `probabilities` [B, C], and more."""
         return self.answer("serving_default", **self._texts(texts, text_pairs))
+
+    def calibrate(
+        self, texts: Iterable[str], labels: Iterable[Any], *, text_pairs: Iterable[str] | None = None
+    ) -> None:
+        """Fit `confidence` and `known` to labelled texts that were not trained on. No `label` changes."""
+        head = cast(ClassifyHead, self.head)
+        rows = with_values(head.signature().rows(self._texts(texts, text_pairs)), "label", labels, "labels")
+        head.calibrate(head.calibration(None, head.held_out(rows)))
+        self._traced.cache_clear()

@@ -24,6 +24,7 @@ from xlnet_ernie.finetuning.head import (
     Mistake,
     Outputs,
 )
+from xlnet_ernie.finetuning.linear import logistic
 from xlnet_ernie.finetuning.model import TaskModel
 from xlnet_ernie.finetuning.rows import Rows
 from xlnet_ernie.finetuning.tasks.qa.scoring import Agreement, agreement
@@ -52,6 +53,7 @@ log = logging.getLogger(__name__)
 
 NO_ANSWER = "(no answer)"
 ENOUGH = 0.1  # the share of a dataset's own questions without an answer at which none are made
+FROZEN_WINDOWS, OTHER_STARTS = 500, 20  # that a linear head is fitted to; the second, for each window
 _TRIES = 10
 
 
@@ -146,6 +148,24 @@ class AnswerHead(Head):
         allowed = following(passage, starts)
         allowed = (allowed & allowed[:, :, :1]) | ops.equal(distances, 0)
         return ops.where(allowed, logits - ops.log1p(distances), EXCLUDED)
+
+    def states(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        tokens = {name: inputs[name] for name in ("token_ids", "segment_ids", "padding_mask")}
+        return self.encoder.backbone(tokens, training=training).hidden
+
+    def fit_frozen(self, source: RowBatches) -> bool:
+        """Where an answer starts, against some other positions. Its length keeps the head's own prior."""
+        starts, others, rng = [], [], np.random.default_rng(source.seed)
+        for _, states, (inputs, _) in self.frozen_states(source, source.sample(FROZEN_WINDOWS)):
+            is_start = np.arange(states.shape[1]) == inputs["start"][:, None]
+            starts.append(states[is_start & inputs["passage"]])
+            rest = states[~is_start & inputs["passage"]]
+            others.append(rng.permutation(rest)[: OTHER_STARTS * len(states)])
+        found = np.concatenate(starts + others)
+        if not 0 < (count := sum(map(len, starts))) < len(found):
+            return False
+        logistic(found, np.arange(len(found))[:, None] < count, exclusive=False).assign_to(self.start_out)
+        return True
 
     def loss(self) -> dict[str, keras.Loss]:
         return {
@@ -242,8 +262,7 @@ class AnswerHead(Head):
 
     def _encode(self, inputs: Mapping[str, Tensor], training: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """The backbone's states, and the logits that need no start."""
-        tokens = {name: inputs[name] for name in ("token_ids", "segment_ids", "padding_mask")}
-        states = self.encoder.backbone(tokens, training=training).hidden
+        states = self.states(inputs, training)
         summary = self.encoder.backbone.summary_positions(inputs["padding_mask"])
         return states, *self.start_logits(states, inputs["passage"], summary, training=training)
 

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
+from scipy.special import softmax
 
 from xlnet_ernie.checkpoints.checkpoint import HeadRecord
 from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
@@ -19,13 +20,21 @@ from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.finetuning.head import (
     ABSENT,
     Head,
+    Lesson,
     Mistake,
     Outputs,
     inherit_labels,
     merged_labels,
 )
+from xlnet_ernie.finetuning.linear import Fit, logistic
 from xlnet_ernie.finetuning.model import TaskModel
 from xlnet_ernie.finetuning.rows import Rows
+from xlnet_ernie.finetuning.self_training import (
+    mixture,
+    soft_cross_entropy,
+    soft_targets,
+    with_tokens_dropped,
+)
 from xlnet_ernie.finetuning.tasks.tag.entities import (
     Span,
     checked_spans,
@@ -39,6 +48,7 @@ from xlnet_ernie.finetuning.tasks.tag.entities import (
 from xlnet_ernie.layers.basic import Linear, Tensor, serializable
 from xlnet_ernie.layers.randomness import Dropout
 from xlnet_ernie.models.weights import Weights
+from xlnet_ernie.progress import Progress
 from xlnet_ernie.runtime.encoder import EncoderView
 from xlnet_ernie.runtime.features import Features, by_length, padded
 from xlnet_ernie.runtime.signature import Row, Signature, in_chunks, with_values
@@ -47,6 +57,8 @@ from xlnet_ernie.training.batches import RowBatches
 
 log = logging.getLogger(__name__)
 
+FROZEN_TOKENS = 20_000  # that a linear head is fitted to
+NOISE = 0.1  # the share of tokens that self-training drops
 _UNTAGGED = -1  # special tokens and padding
 _FIELDS = ("start", "end", "label")  # of an entity in a row
 
@@ -57,6 +69,7 @@ class TagHead(Head):
     task = reads = "tag"
     main_metric = "f1"
     padding_label = _UNTAGGED
+    learns_unlabelled = True
 
     def __init__(self, encoder: EncoderView, labels: Sequence[str] = (), **settings: Any) -> None:
         if isinstance(labels, str) or len(set(map(str, labels))) < max(len(labels), 1):
@@ -89,12 +102,23 @@ class TagHead(Head):
         return inherit_labels(self, earlier, weights, _tags)
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
-        tokens = {name: values for name, values in inputs.items() if name != "idle_tags"}
-        states = self.encoder.backbone(tokens, training=training).hidden
+        states = self.states(inputs, training)
         logits = ops.cast(self.out(self.dropout(states, training=training)), "float32")
         if training and "idle_tags" in inputs:
             return _counted_as_outside(logits, ops.transpose(inputs["idle_tags"], (0, 2, 1)))
         return logits
+
+    def states(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        tokens = {name: values for name, values in inputs.items() if name != "idle_tags"}
+        return self.encoder.backbone(tokens, training=training).hidden
+
+    def fit_frozen(self, source: RowBatches) -> bool:
+        places = source.sample(max(int(FROZEN_TOKENS / source.lengths.mean()), 1))
+        found = [(x[tags >= 0], tags[tags >= 0]) for _, x, (_, tags) in self.frozen_states(source, places)]
+        states, tags = map(np.concatenate, zip(*found, strict=True))
+        if len(tags):
+            logistic(states, np.eye(2 * len(self.labels) + 1)[tags], exclusive=True).assign_to(self.out)
+        return bool(len(tags))
 
     def loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=_UNTAGGED)
@@ -108,12 +132,9 @@ class TagHead(Head):
 
         def encode(some: list[Row]) -> Features:
             spans = [sorted(set(each)) for each in _gold(some)]
-            flat = list(map(flat_layer, spans))
             given.update(label for *_, label in chain(*spans))
-            taught.update(label for *_, label in chain(*flat))
-            pieces, windows = self._windows(*self.signature().tensors_of(some))
-            tags = tf.constant(piece_tags(pieces, flat, self.labels))
-            return windows.features | {"tags": windows.spread(tags, _UNTAGGED)}
+            taught.update(label for *_, label in chain(*map(flat_layer, spans)))
+            return self._tagged(some)
 
         features = in_chunks(encode, rows, self.signature())
         if inner := given.total() - taught.total():
@@ -131,7 +152,43 @@ class TagHead(Head):
                 inputs["idle_tags"] = tf.repeat(idle_tags, tf.size(places), axis=0)
             return inputs, tf.where(inputs["padding_mask"], inputs.pop("tags"), _UNTAGGED)
 
-        return RowBatches(batch, features["tags"].row_lengths(), batch_size, shuffle, seed).dataset()
+        # A batch's loss is a mean over its tokens. Sorting would give those of short texts more weight.
+        lengths = features["tags"].row_lengths()
+        return RowBatches(batch, lengths, batch_size, shuffle, seed, by_length=False).dataset()
+
+    def self_training(
+        self, rows: Sequence[Row], pool: Sequence[Row], batch_size: int, seed: int, calibration: None
+    ) -> Lesson:
+        """Its targets are [B, 2K + 1, T], since only a last axis is padded."""
+        labelled = in_chunks(self._tagged, rows[:: len(rows) // len(pool) + 1], self.signature())
+        untagged = ({"text": row["text"], "entities": ()} for row in pool)
+        unlabelled = in_chunks(self._tagged, untagged, self.signature())
+        unlabelled = {name: values[: len(pool)] for name, values in unlabelled.items()}  # windows
+        tags = [side.pop("tags").values.numpy() for side in (labelled, unlabelled)]
+        gold = np.eye(2 * len(self.labels) + 1, dtype=np.float32)[tags[0]] * (tags[0] >= 0)[:, None]
+        guessed, is_text = self._probabilities(unlabelled), tags[1] >= 0
+        guessed[is_text] = soft_targets(guessed[is_text], (gold.sum(axis=0) + 1) / gold.sum())
+
+        features = {name: tf.concat([labelled[name], unlabelled[name]], 0) for name in labelled}
+        targets = np.concatenate([gold, guessed * is_text[:, None]])
+        features["places"] = features["token_ids"].with_values(tf.range(len(targets)))
+        table, special = tf.constant(targets), self.encoder.tokenizer.special
+        numbers = mixture(int(labelled["token_ids"].nrows()), int(unlabelled["token_ids"].nrows()))
+
+        def batch(places: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            inputs = with_tokens_dropped(padded(features, tf.gather(numbers, places)), NOISE, special, seed)
+            wanted = tf.where(inputs["padding_mask"][:, :, None], tf.gather(table, inputs.pop("places")), 0.0)
+            return inputs, tf.transpose(wanted, [0, 2, 1])
+
+        lengths = features["token_ids"].row_lengths().numpy()
+        usual = float(lengths[numbers].mean())
+
+        def loss(wanted: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+            """Every token weighs the same, though these batches are of like lengths."""
+            by_token = soft_cross_entropy(tf.nn.relu(tf.transpose(wanted, [0, 2, 1])), logits)
+            return tf.reduce_sum(by_token, axis=1) / usual
+
+        return Lesson(RowBatches(batch, lengths[numbers], batch_size, True, seed).dataset(), loss)
 
     def signature(self) -> Signature:
         return Signature(("text",), self._tag)
@@ -145,6 +202,25 @@ class TagHead(Head):
     def mistakes_of(self, rows: Sequence[Row], outputs: Outputs) -> list[Mistake]:
         texts = [row["text"] for row in rows]
         return list(filter(None, map(entity_mistake, texts, _gold(rows), _found(outputs))))
+
+    def _tagged(self, rows: list[Row]) -> Features:
+        """The rows' windows, with a tag for each position."""
+        flat = [flat_layer(sorted(set(each))) for each in _gold(rows)]
+        pieces, windows = self._windows(*self.signature().tensors_of(rows))
+        tags = tf.constant(piece_tags(pieces, flat, self.labels))
+        return windows.features | {"tags": windows.spread(tags, _UNTAGGED)}
+
+    def _probabilities(self, features: Features) -> np.ndarray:
+        """[N, 2K + 1] for the positions of all windows, end to end."""
+        lengths, linear = features["token_ids"].row_lengths().numpy(), Fit.of(self.out)
+        source, found = RowBatches(lambda places: padded(features, places), lengths, 1), {}
+        with Progress("Reading", len(lengths), "windows") as progress:
+            for some, states, _ in self.frozen_states(source, np.arange(len(lengths))):
+                found |= {
+                    at: x[: lengths[at]] for at, x in zip(some, softmax(linear(states), -1), strict=True)
+                }
+                progress.advance(len(some))
+        return np.concatenate([found[at] for at in range(len(lengths))])
 
     def _windows(self, texts: tf.Tensor) -> tuple[Pieces, Windows]:
         encoder = self.encoder
@@ -162,6 +238,7 @@ class TagHead(Head):
 
         by_position = tf.reshape(by_length(run, windows.features, longest * tags), [-1, tags])
         found = decode_entities(pieces, tf.boolean_mask(by_position, tf.reshape(central, [-1])), self.labels)
+        found["texts"] = _quoted(text, found["starts"], found["ends"])
         return found | {"truncated": tf.zeros_like(text, tf.bool)}
 
 
@@ -207,13 +284,23 @@ class Tagger(TaskModel):
         return self.head.batches(with_values(rows, "entities", named, "entities"), batch_size, shuffle, seed)
 
     def tag(self, texts: Iterable[str]) -> dict[str, np.ndarray]:
-        """`labels`, `starts`, `ends` and `scores` [B, E], and `count` [B], as an export serves them."""
+        """What an export serves: `labels`, `texts`, `starts`, `ends`, `scores` [B, E], and `count` [B]."""
         return self.answer("serving_default", text=texts)
 
 
 def _tags(types: list[int]) -> list[int]:
     """O, and the B and I of each of the `types`."""
     return [0, *(2 * number + tag for number in types for tag in (1, 2))]
+
+
+def _quoted(texts: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+    """[B, E]: the characters of each text from `starts` to `ends`. A byte that is not UTF-8 is replaced."""
+    splits, codes = tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8", Tsplits=starts.dtype)
+    places = tf.ragged.range(*(tf.reshape(x + splits[:-1, None], [-1]) for x in (starts, ends)))
+    quoted = tf.raw_ops.UnicodeEncode(
+        input_values=tf.gather(codes, places.values), input_splits=places.row_splits, output_encoding="UTF-8"
+    )
+    return tf.reshape(quoted, tf.shape(starts))
 
 
 def _counted_as_outside(logits: Tensor, idle: Tensor) -> Tensor:

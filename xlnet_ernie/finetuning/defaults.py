@@ -1,0 +1,45 @@
+"""What a run does unless it is told otherwise. It follows from the amount of data and the model's width."""
+
+import heapq
+from collections.abc import Sequence
+
+from xlnet_ernie.runtime.signature import Row
+from xlnet_ernie.text.tokenizer import Tokenizer
+
+SCARCE_ROWS, SCARCE_PER_LABEL = 2_000, 100
+SHORT_WINDOWS = (128, 256)
+ROWS_MEASURED = 50  # the longest by their characters
+
+
+def is_scarce(rows: int, labels: int) -> bool:
+    """Whether labelled rows are so few that the model should learn from every one."""
+    return rows < max(SCARCE_ROWS, SCARCE_PER_LABEL * labels)
+
+
+def default_rate(width: int) -> float:
+    """The papers' 3e-5 at a width of 768. Narrower models need more: 8.5e-5 at 384, and 4.4e-4 at 128."""
+    return 3e-5 * (768 / width) ** 1.5
+
+
+def default_batch_size(rows: int) -> int:
+    return 32 if rows >= 640 else 16 if rows >= 160 else 8
+
+
+def default_epochs(batches: int, width: int, least: int = 3) -> int:
+    """Enough for 150 steps at a width of 384, but 10 at most. Narrow models need more, and cost less."""
+    steps, most = 150 * 384 // width, min(10 * 384 // width, 30)
+    return max(min(-(-steps // batches), most), least)
+
+
+def default_window(rows: Sequence[Row], tokenizer: Tokenizer, limit: int | None) -> int | None:
+    """A short window, if it holds twice the longest row. The model then reads no length that it never saw."""
+
+    def texts(row: Row) -> list[str]:
+        return [row["text"], row.get("text_pair") or "", max(row.get("choices", ()), key=len, default="")]
+
+    if not isinstance(rows[0].get("text"), str):
+        return None
+    longest = heapq.nlargest(ROWS_MEASURED, map(texts, rows), key=lambda parts: sum(map(len, parts)))
+    enough = 20 * SHORT_WINDOWS[-1]  # characters
+    tokens = max(sum(map(len, tokenizer.encode([text[:enough] for text in parts]))) for parts in longest)
+    return next((window for window in SHORT_WINDOWS if 2 * tokens <= window <= (limit or window)), None)

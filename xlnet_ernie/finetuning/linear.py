@@ -1,0 +1,88 @@
+"""Linear models on a frozen encoder's states [N, D].
+
+Fine-tuning starts from one. A random head would first wreck what the encoder knows (Kumar et al., 2022).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from xlnet_ernie.layers.basic import Linear
+
+LEAST_SPREAD = 0.25  # of the states' size. Weights fitted to less would magnify each step of fine-tuning.
+BIAS_PENALTY = 1e-3  # It only keeps the bias of a class with no rows finite.
+
+
+class Fit(NamedTuple):
+    kernel: np.ndarray  # [D, C]
+    bias: np.ndarray  # [C]
+
+    @classmethod
+    def of(cls, layer: Linear) -> "Fit":
+        return cls(layer.kernel.numpy(), layer.bias.numpy())
+
+    def __call__(self, states: np.ndarray) -> np.ndarray:
+        return states @ self.kernel + self.bias
+
+    def assign_to(self, layer: Linear) -> None:
+        layer.kernel.assign(self.kernel.astype(np.float32))
+        if layer.bias is not None:
+            layer.bias.assign(self.bias.astype(np.float32))
+
+
+def logistic(
+    states: np.ndarray,
+    targets: np.ndarray,
+    exclusive: bool,
+    weights: np.ndarray | None = None,
+    size: float | None = None,
+) -> Fit:
+    """For probabilities [N, C], of one class among the C if they are `exclusive`, or else of each alone.
+
+    `size` is the states' usual length, if these are only differences between states. scikit-learn's logistic
+    regression takes neither fractions nor a class with no rows.
+    """
+    inputs_ND, centre, spread = _standardized(states, size)
+    inputs_ND = np.pad(inputs_ND, [(0, 0), (0, 1)], constant_values=1)
+    weights_N1 = np.ones((len(states), 1)) if weights is None else (weights / weights.mean())[:, None]
+    rows_per_class = len(states) / max(targets.shape[1], 2)
+    penalty_D1 = np.append(np.full(states.shape[1], rows_per_class**0.5 / 30), BIAS_PENALTY)[:, None]
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        kernel_DC = flat.reshape(len(penalty_D1), -1)
+        logits_NC = inputs_ND @ kernel_DC
+        log_total = (
+            special.logsumexp(logits_NC, 1, keepdims=True) if exclusive else np.logaddexp(0, logits_NC)
+        )
+        value = np.sum(weights_N1 * log_total) - np.sum(weights_N1 * targets * logits_NC)
+        gradient_DC = inputs_ND.T @ (weights_N1 * (np.exp(logits_NC - log_total) - targets))
+        return value + np.sum(penalty_D1 * kernel_DC**2) / 2, (gradient_DC + penalty_D1 * kernel_DC).ravel()
+
+    start, options = np.zeros(len(penalty_D1) * targets.shape[1]), {"maxiter": 200, "ftol": 1e-12}
+    found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
+    kernel_DC = found.x.reshape(len(penalty_D1), -1)
+    return _of_raw_states(kernel_DC[:-1], kernel_DC[-1], centre, spread)
+
+
+def ridge(states: np.ndarray, targets: np.ndarray) -> Fit:
+    """For numbers [N, 1]. Leave-one-out errors choose the penalty."""
+    from sklearn.linear_model import RidgeCV
+
+    inputs_ND, centre, spread = _standardized(states)
+    if len(states) < 3:
+        return Fit(np.zeros((states.shape[1], 1)), targets.mean(axis=0))
+    found = RidgeCV(np.logspace(-0.5, 2, 6)).fit(inputs_ND, targets[:, 0])
+    return _of_raw_states(found.coef_[:, None], np.atleast_1d(found.intercept_), centre, spread)
+
+
+def _standardized(states: np.ndarray, size: float | None = None) -> tuple[np.ndarray, np.ndarray, float]:
+    """Centred, with a mean squared length of 1, so that one penalty suits every encoder."""
+    states = states.astype(np.float64)
+    centre, size = states.mean(axis=0), size or np.sqrt(np.mean(np.sum(states**2, axis=1)))
+    spread = max(np.sqrt(states.var(axis=0).sum()), LEAST_SPREAD * size) or 1.0
+    return (states - centre) / spread, centre, spread
+
+
+def _of_raw_states(kernel: np.ndarray, bias: np.ndarray, centre: np.ndarray, spread: float) -> Fit:
+    return Fit(kernel / spread, bias - centre @ kernel / spread)

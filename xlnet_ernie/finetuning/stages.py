@@ -1,0 +1,200 @@
+"""The stages of a fine-tuning run, and the choice among the models that they give.
+
+    frozen encoder         a linear head alone, which is the baseline and the start of the next stage
+    fine-tuned             the whole model, on the labelled rows
+    with unlabelled text   one round of self-training
+
+Each is scored on validation rows. If labels are scarce, the stage that won is then run on those rows too.
+Every stage follows from the ones before, so a run resumes by finding their checkpoints in turn.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from xlnet_ernie.checkpoints.record import Candidate
+from xlnet_ernie.checkpoints.store import Store
+from xlnet_ernie.finetuning.comparison import Estimate, blocks_of, estimate
+from xlnet_ernie.finetuning.defaults import default_epochs
+from xlnet_ernie.finetuning.head import Outputs
+from xlnet_ernie.finetuning.model import TaskModel
+from xlnet_ernie.finetuning.pool import TEXTS_PER_ROUND
+from xlnet_ernie.runtime.signature import Row
+from xlnet_ernie.training.callbacks import ShowProgress, StepLosses
+from xlnet_ernie.training.optimizer import optimizer
+from xlnet_ernie.training.resuming import Checkpoints
+
+log = logging.getLogger(__name__)
+
+FROZEN, UNCHANGED, TUNED, SELF_TRAINED = (
+    "frozen encoder",
+    "starting model",
+    "fine-tuned",
+    "with unlabelled text",
+)
+
+
+class Fitting(NamedTuple):
+    """How each stage trains."""
+
+    rate: float
+    layer_decay: float
+    seed: int
+    pool_batch_size: int
+    compiling: Mapping[str, Any]  # the options of `compile`
+    folder: Path  # for checkpoints
+    every: int
+    keep: int
+    fixed: Mapping[str, Any]  # what a resumed run may not change
+
+
+class Labelled(NamedTuple):
+    rows: Sequence[Row]
+    batches: tf.data.Dataset
+
+
+class _Tried(NamedTuple):
+    estimate: Estimate
+    outputs: Outputs
+    weights: list[np.ndarray]
+
+
+class Stages:
+    """Trains `model`. Afterwards it has the `losses` of all steps, and the `ends` of the stages in them."""
+
+    def __init__(self, model: TaskModel, fitting: Fitting, epochs: int) -> None:
+        self.losses: list[float] = []
+        self.ends: list[tuple[str, int]] = []
+        self.candidates: list[Candidate] = []
+        self.outputs: Outputs | None = None  # for the validation rows, from the candidate that was kept
+        self._model, self._head, self._fitting, self._epochs = model, model.head, fitting, epochs
+        self._tried: dict[str, _Tried] = {}
+        self._stores: list[Store] = []
+
+    def run(
+        self, training: Labelled, validation: Sequence[Row], everything: Labelled | None, pool: Sequence[Row]
+    ) -> None:
+        """`everything` is the training and the validation rows together, if the model should learn both."""
+        model, head = self._model, self._head
+        is_new, start = head.is_new, model.get_weights() if everything else []
+        self._training, self._validation, self._refits = training, validation, everything is not None
+        self._held_out = head.held_out(validation) if validation else None
+
+        if not is_new or head.fit_frozen(training.batches.source):
+            self._try(FROZEN if is_new else UNCHANGED)
+        self._fine_tune("Fine-tuning", training, more=bool(everything or pool), watch=not everything)
+        self._try(TUNED)
+        if pool and self._self_train("Self-training", training, pool[:TEXTS_PER_ROUND], self._calibration()):
+            self._try(SELF_TRAINED)
+        kept = self._choose() if validation else None
+        calibration = self._calibration()
+
+        if everything:
+            log.info("Now training on all %s labelled rows.", f"{len(everything.rows):,}")
+            if kept == SELF_TRAINED:
+                title, texts = "Self-training on all rows", pool[-TEXTS_PER_ROUND:]
+                kept = kept if self._self_train(title, everything, texts, calibration) else TUNED
+            if kept != SELF_TRAINED:
+                model.set_weights(start)
+                if is_new:
+                    head.fit_frozen(everything.batches.source)
+                if kept == TUNED:
+                    self._fine_tune("Fine-tuning on all rows", everything)
+        model.conclude((everything or training).batches.source, calibration)
+
+    def fit(
+        self,
+        title: str,
+        batches: tf.data.Dataset,
+        epochs: int,
+        loss: Any = None,
+        more: bool = False,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
+    ) -> None:
+        """One stage. If `more` may follow, its last checkpoint is kept, so that it need not be run again."""
+        model, fitting, steps = self._model, self._fitting, len(batches) * epochs
+        with model.replicas.strategy.scope():
+            adamw = optimizer(fitting.rate, steps, layer_decay=fitting.layer_decay, model=model)
+        model.compile(adamw, loss, metrics=[], **fitting.compiling)
+        folder = fitting.folder / title.lower().replace(" ", "-") if self.ends else fitting.folder
+        checkpoints = Checkpoints(
+            folder, every=fitting.every, keep=fitting.keep, settings=fitting.fixed, at_end=more
+        )
+        self._stores.append(checkpoints.store)
+        losses = StepLosses()
+        with ShowProgress(title, steps, lambda: checkpoints.resumed_from) as progress:
+            every = [losses, progress, *callbacks]
+            model.fit_as_given(batches, epochs=epochs, verbose=0, callbacks=every, checkpoints=checkpoints)
+        self.losses += losses.losses
+        self.ends.append((title, len(self.losses)))
+
+    def remove_checkpoints(self) -> None:
+        """The first stage's go last, since they mark the folder as an unfinished run's."""
+        for store in reversed(self._stores):
+            store.clear()
+            with suppress(OSError):
+                store.folder.rmdir()
+
+    def _fine_tune(self, title: str, rows: Labelled, more: bool = False, watch: bool = False) -> None:
+        def show(epoch: int, _logs: object) -> None:
+            if watch and self._validation and epoch + 1 < self._epochs:
+                score = self._head.score_of(self._validation, self._model.outputs_for(self._validation))
+                log.info("Epoch %d: %s %.4f", epoch + 1, self._head.score_name, score)
+
+        callback = keras.callbacks.LambdaCallback(on_epoch_end=show)
+        self.fit(title, self._head.for_training(rows.batches), self._epochs, None, more, [callback])
+
+    def _self_train(self, title: str, rows: Labelled, pool: Sequence[Row], calibration: Any) -> bool:
+        """False if the pool has too little to learn from."""
+        seed, size = self._fitting.seed + len(self.ends), self._fitting.pool_batch_size
+        if (lesson := self._head.self_training(rows.rows, pool, size, seed, calibration)) is None:
+            return False
+        epochs = default_epochs(len(lesson.batches), self._model.backbone.config.width, least=1)
+        self.fit(title, lesson.batches, epochs, lesson.loss, more=self._refits and rows is self._training)
+        return True
+
+    def _calibration(self) -> Any:
+        return self._held_out and self._head.calibration(self._training.batches.source, self._held_out)
+
+    def _try(self, name: str) -> None:
+        if rows := self._validation:
+            outputs = self._model.outputs_for(rows)
+            found = estimate(self._head, rows, outputs, blocks_of(self._head, rows))
+            self._tried[name] = _Tried(found, outputs, self._model.get_weights())
+
+    def _choose(self) -> str:
+        """Put the best candidate's weights in the model, and say why. Of two equal ones, the later wins."""
+        estimates = {name: tried.estimate for name, tried in self._tried.items()}
+        trained, verdict = TUNED, ""
+        if SELF_TRAINED in estimates:
+            # It mostly helps, and by less than a few rows can show. So only a loss beyond chance drops it.
+            gain, error = estimates[SELF_TRAINED].lead_over(estimates[TUNED])
+            trained = SELF_TRAINED if gain >= -error else TUNED
+            effect = "helped" if gain > 2 * error else "made no clear difference on so few rows"
+            effect = effect if trained == SELF_TRAINED else "did not help, and is left out"
+            verdict = f"\nThe unlabelled text {effect}: {gain:+.3f} ± {2 * error:.3f}."
+        first = next(iter(estimates))
+        kept = first if first != TUNED and estimates[first].score > estimates[trained].score else trained
+
+        metric, rows = self._head.score_name, len(self._validation)
+        self.candidates = [
+            Candidate(name=name, metric=metric, score=score, low=low, high=high, rows=rows, kept=name == kept)
+            for name, (score, low, high, _) in estimates.items()
+        ]
+        lines = [
+            f"  {x.name:<22}{x.score:.3f}  ({x.low:.3f} to {x.high:.3f}){'  kept' * x.kept}"
+            for x in self.candidates
+        ]
+        title = f"On {rows:,} validation rows, {metric} with a 95% interval:"
+        log.info("%s%s", "\n".join([title, *lines]), verdict)
+        self.outputs = self._tried[kept].outputs
+        self._model.set_weights(self._tried[kept].weights)
+        for tried in self._tried.values():
+            tried.weights.clear()
+        return kept
