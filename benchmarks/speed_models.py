@@ -16,7 +16,7 @@ from xlnet_ernie.pretraining.pretrainer import untrained
 from xlnet_ernie.pretraining.recipe import Recipe
 from xlnet_ernie.pretraining.tasks.rows import IGNORE
 from xlnet_ernie.runtime.graph_model import read_meta_graph
-from xlnet_ernie.runtime.litert.stored import read_faster_form
+from xlnet_ernie.runtime.litert.stored import read_litert_model
 
 BATCHES = 4
 
@@ -29,21 +29,21 @@ def _start(corpus, size):
 
 
 def write_classifier(corpus, folder):
-    model = xe.TextClassifier.from_pretrained(_start(corpus, "base"), labels=["a", "b"])
+    model = xe.TextClassifier.from_pretrained(_start(corpus, "base"), labels=["a", "b"], pooling="cls")
     write_hugging_face(model.checkpoint(), folder / "peer")
     xe.export(model, folder / "exact")
     xe.export(model, folder / "int8", int8=True)
 
 
 def int8_shares(version):
-    """The int8 file against the weights that it replaces, and all that the int8 form reads against all."""
-    form, nodes = read_faster_form(version), read_meta_graph(version).graph_def.node
+    """The int8 file against the weights that it replaces, and all that the int8 model reads against all."""
+    litert, nodes = read_litert_model(version), read_meta_graph(version).graph_def.node
     sizes = {
         x.name: 4 * math.prod(d.size for d in x.attr["shape"].shape.dim)
         for x in nodes
         if x.op == "VarHandleOp"
     }
-    own, replaced, whole = len(form.content), sum(map(sizes.get, form.replaced)), sum(sizes.values())
+    own, replaced, whole = len(litert.content), sum(map(sizes.get, litert.replaced)), sum(sizes.values())
     return own / replaced, (own + whole - replaced) / whole
 
 

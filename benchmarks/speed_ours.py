@@ -17,9 +17,9 @@ class InProcess:
 
     def __init__(self, versions, signature, plain=False):
         from xlnet_ernie.runtime.graph_model import GraphModel
-        from xlnet_ernie.runtime.litert.stored import read_faster_form
+        from xlnet_ernie.runtime.litert.stored import read_litert_model
 
-        self._model = GraphModel(versions / "1", None if plain else read_faster_form(versions / "1"))
+        self._model = GraphModel(versions / "1", None if plain else read_litert_model(versions / "1"))
         self._signature = signature
 
     def __call__(self, case):

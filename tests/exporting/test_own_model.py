@@ -39,7 +39,7 @@ def test_models_that_cannot_be_served_are_refused(tmp_path):
         (None, {}, "give its `tokenizer`"),
         (8, {"tokenizer": tokenizer}, r"the shape \(None,\)"),
         (None, {"tokenizer": tokenizer}, "not for each token"),
-        (None, {"tokenizer": tokenizer, "int8": True}, "no int8 form"),
+        (None, {"tokenizer": tokenizer, "int8": True}, "no LiteRT model in int8"),
     ):
         with pytest.raises(xe.UserError, match=message):
             xe.export(embedding(length), tmp_path / "out", **options)

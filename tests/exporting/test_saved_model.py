@@ -9,7 +9,7 @@ from tests.models.toy import randomize
 from tests.samples import TEXTS, checkpoint
 from xlnet_ernie.client import Client
 from xlnet_ernie.runtime.graph_model import GraphModel
-from xlnet_ernie.runtime.litert.stored import read_faster_form
+from xlnet_ernie.runtime.litert.stored import read_litert_model
 from xlnet_ernie.server import Server
 
 
@@ -33,7 +33,7 @@ def test_served_outputs_equal_those_in_process(exported):
     with Server(folder) as server, Client(f"127.0.0.1:{server.port}", "pairs") as client:
         served = client.predict({"text": TEXTS, "text_pair": TEXTS[::-1]})
         embedding = client.predict({"text": TEXTS}, "embed")["embedding"]
-    assert read_faster_form(folder / "8").precision == "float32"
+    assert read_litert_model(folder / "8").precision == "float32"
     expected = model.classify(TEXTS, TEXTS[::-1])
     assert np.ptp(expected["probabilities"], axis=0).max() > 1e-3
     np.testing.assert_allclose(served["probabilities"], expected["probabilities"], atol=1e-5)

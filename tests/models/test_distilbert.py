@@ -9,7 +9,7 @@ from tests.models import toy
 from tests.samples import checkpoint, labelled
 from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
 from xlnet_ernie.runtime.graph_model import GraphModel
-from xlnet_ernie.runtime.litert.stored import read_faster_form
+from xlnet_ernie.runtime.litert.stored import read_litert_model
 
 
 def test_segments_change_nothing(rng):
@@ -38,9 +38,9 @@ def test_the_whole_path_from_hugging_face_layout_and_back(cli, tmp_path):
     expected = model.classify(texts, pairs)["probabilities"]
 
     version = xe.export(model, tmp_path / "export")
-    form = read_faster_form(version)
-    assert form is not None
-    served = GraphModel(version, form).run("serving_default", {"text": texts, "text_pair": pairs})
+    litert = read_litert_model(version)
+    assert litert is not None
+    served = GraphModel(version, litert).run("serving_default", {"text": texts, "text_pair": pairs})
     np.testing.assert_allclose(served["probabilities"], expected, atol=1e-5)
 
     cli("convert", tuned, "--out", back)

@@ -16,7 +16,7 @@ from tests.samples import ENCODER
 from tests.text.tokenizer_examples import awkward_texts, small_tokenizer, spelling_tokenizer
 from xlnet_ernie.models.weights import build_backbone
 from xlnet_ernie.runtime.litert.stand_in import obstacle
-from xlnet_ernie.runtime.litert.stored import read_faster_form
+from xlnet_ernie.runtime.litert.stored import read_litert_model
 
 TOKENIZERS = {
     "sentencepiece": sentencepiece,
@@ -72,7 +72,7 @@ def run_cases(names, folder, stock_side):
     for name in names:
         model = build(name)
         version, requests = xe.export(model, folder / name), requests_for(model)
-        assert bool(read_faster_form(version)) != bool(obstacle(model)), f"{name} lost its faster form"
+        assert bool(read_litert_model(version)) != bool(obstacle(model)), f"{name} lost its LiteRT model"
         job[name] = str(version), requests
         outputs[name] = {key: in_memory(model, key[0], inputs) for key, inputs in requests.items()}
     (folder / "job").write_bytes(pickle.dumps(job))

@@ -109,7 +109,7 @@ def serve(
             allow_reload=allow_reload,
             health_port=health_port,
             drain_seconds=drain_seconds,
-            faster_forms=not plain,
+            litert=not plain,
         ),
     )
     if flags["ssl_config_file"] and rest_port is not None:

@@ -18,7 +18,7 @@ from xlnet_ernie.exporting.contents import Unfit, check_ops, check_storage
 from xlnet_ernie.exporting.own_model import OwnModel
 from xlnet_ernie.runtime.encoder import TextEncoder
 from xlnet_ernie.runtime.graph_model import GraphModel, Outputs, read_meta_graph
-from xlnet_ernie.runtime.litert.stored import FasterForm, read_faster_form, remove_faster_form
+from xlnet_ernie.runtime.litert.stored import LiteRTModel, read_litert_model, remove_litert_model
 
 log = logging.getLogger(__name__)
 
@@ -49,25 +49,25 @@ def check_export(model: TextEncoder | OwnModel, folder: Path) -> None:
             check_agreement(model, served, name)
     except tf.errors.OpError as error:
         raise Unfit(f"{name} fails on a few trial texts: {_cause(error)}") from error
-    if form := read_faster_form(folder):
-        _check_faster_form(model, served, names, folder, form)
+    if litert := read_litert_model(folder):
+        _check_litert_model(model, served, names, folder, litert)
 
 
-def _check_faster_form(
-    model: TextEncoder | OwnModel, served: GraphModel, names: Iterable[str], folder: Path, form: FasterForm
+def _check_litert_model(
+    model: TextEncoder | OwnModel, served: GraphModel, names: Iterable[str], folder: Path, litert: LiteRTModel
 ) -> None:
     """Nobody asked for one in float32, so the export goes ahead without it."""
-    int8 = form.precision == "int8"
+    int8 = litert.precision == "int8"
     try:
-        faster = GraphModel(folder, form)
+        lite = GraphModel(folder, litert)
         for name in names:
-            check_faster(model, served, name, faster, int8)
+            check_against_plain(model, served, name, lite, int8)
     except (Unfit, tf.errors.OpError, RuntimeError, ValueError) as error:
         cause = error.args[0] if isinstance(error, Unfit) else _cause(error)
         if int8:
             raise Unfit(f"{cause}. Export it without int8.") from error
-        log.warning("The export has no faster form, and will be served more slowly: %s", cause)
-        remove_faster_form(folder)
+        log.warning("The export has no LiteRT model, and will be served more slowly: %s", cause)
+        remove_litert_model(folder)
 
 
 def _check_outputs(name: str, signature: Any) -> None:
@@ -109,18 +109,18 @@ def check_agreement(model: TextEncoder | OwnModel, served: GraphModel, name: str
     _refuse_gaps(gaps, served, name, request, tolerance)
 
 
-def check_faster(
-    model: TextEncoder | OwnModel, served: GraphModel, name: str, faster: GraphModel, int8: bool
+def check_against_plain(
+    model: TextEncoder | OwnModel, served: GraphModel, name: str, lite: GraphModel, int8: bool
 ) -> None:
     """Answers in int8 may change, so there this refuses only a model that is plainly broken."""
     request = model.signatures()[name].sample(PROBES)
-    found, exact = faster.run(name, request), served.run(name, request)
+    found, exact = lite.run(name, request), served.run(name, request)
     if not int8:
-        gaps = {"differs in its faster form": distances(found, exact)}
+        gaps = {"differs in its LiteRT model": distances(found, exact)}
         _refuse_gaps(gaps, served, name, request, TOLERANCE["float32"])
     for key, values in found.items():
         if values.dtype.kind == "f" and not np.isfinite(values).all():
-            raise Unfit(f"its {key} is not finite in its faster form")
+            raise Unfit(f"its {key} is not finite in its LiteRT model")
     if int8 and "embedding" in exact:
         left, right = found["embedding"], exact["embedding"]
         cosines = (left * right).sum(1) / (np.linalg.norm(left, axis=1) * np.linalg.norm(right, axis=1))

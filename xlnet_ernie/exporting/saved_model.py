@@ -19,7 +19,7 @@ from xlnet_ernie.exporting.succession import check_succession
 from xlnet_ernie.exporting.versions import add_version
 from xlnet_ernie.files import as_path
 from xlnet_ernie.runtime.encoder import TextEncoder
-from xlnet_ernie.runtime.litert.blocks import faster_form
+from xlnet_ernie.runtime.litert.blocks import litert_model
 from xlnet_ernie.runtime.litert.stand_in import StandIn, obstacle
 from xlnet_ernie.runtime.signature import Signature
 from xlnet_ernie.text.tokenizer import Tokenizer
@@ -69,7 +69,7 @@ def publish(
 ) -> Path:
     """`export`, recording the folder or hub name that the model has just been loaded from."""
     if int8 and (reason := _obstacle(model)):
-        raise UserError(f"this model has no int8 form, since {reason}")
+        raise UserError(f"this model has no LiteRT model in int8, since {reason}")
 
     def write(version: Path) -> None:
         if not allow_breaking:
@@ -79,7 +79,7 @@ def publish(
         log.info("Writing the SavedModel")
         try:
             if (stand_in := save(model, version)) and model.backbone:
-                faster_form(model.backbone.config, stand_in, int8).write(version)
+                litert_model(model.backbone.config, stand_in, int8).write(version)
             del stand_in  # its copies of the weights
             _write_warmup(model.signatures(), extra)
         except tf.errors.OpError as error:  # such as a full disk

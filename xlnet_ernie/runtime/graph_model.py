@@ -17,8 +17,8 @@ import tensorflow_text  # noqa: F401  Registers the tokenizer ops.
 from numpy.typing import ArrayLike
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from xlnet_ernie.runtime.litert.interpreter import LiteModel, call_instead, take_weights
-from xlnet_ernie.runtime.litert.stored import FasterForm
+from xlnet_ernie.runtime.litert.interpreter import LiteRTRunner, call_instead, take_weights
+from xlnet_ernie.runtime.litert.stored import LiteRTModel
 
 Outputs = dict[str, np.ndarray]
 SLOTS = 16  # runs that can be watched at once. Any more wait.
@@ -28,7 +28,7 @@ class GraphModel:
     """Its memory is freed with the last reference."""
 
     def __init__(
-        self, folder: Path, form: FasterForm | None = None, threads: tuple[int, int] = (0, 0)
+        self, folder: Path, litert: LiteRTModel | None = None, threads: tuple[int, int] = (0, 0)
     ) -> None:
         """`threads` work within an op, and on ops side by side. 0 leaves the number to the libraries."""
         config = tf.compat.v1.ConfigProto(
@@ -39,10 +39,10 @@ class GraphModel:
         self.session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         weakref.finalize(self, self.session.close)
         with self.session.graph.as_default(), _without_notices():
-            if form is None:
+            if litert is None:
                 meta_graph = tf.compat.v1.saved_model.load(self.session, ["serve"], str(folder.absolute()))
             else:
-                meta_graph = _load_with(form, self.session, folder, threads[0])
+                meta_graph = _load_with(litert, self.session, folder, threads[0])
         # A copy, because a part of a message keeps the whole graph alive.
         kept = tf.compat.v1.MetaGraphDef(signature_def=meta_graph.signature_def)
         self.signature_defs: Mapping[str, Any] = kept.signature_def
@@ -72,13 +72,13 @@ def read_meta_graph(folder: Path) -> Any:
     return SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
 
 
-def _load_with(form: FasterForm, session: Any, folder: Path, threads: int) -> Any:
+def _load_with(litert: LiteRTModel, session: Any, folder: Path, threads: int) -> Any:
     """For our own exports only, which have no assets and nothing to initialise."""
     meta_graph = read_meta_graph(folder)
-    call_instead(meta_graph, form, lambda *inputs: lite(*inputs))
+    call_instead(meta_graph, litert, lambda *inputs: lite(*inputs))
     saver = tf.compat.v1.train.import_meta_graph(meta_graph)
     saver.restore(session, str(folder.absolute() / "variables" / "variables"))
-    lite = LiteModel(take_weights(session, form), threads)
+    lite = LiteRTRunner(take_weights(session, litert), threads)
     return meta_graph
 
 

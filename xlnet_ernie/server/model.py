@@ -23,7 +23,7 @@ from xlnet_ernie.client.tensors import (
 )
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.runtime.graph_model import GraphModel, Stopper
-from xlnet_ernie.runtime.litert.stored import read_faster_form
+from xlnet_ernie.runtime.litert.stored import read_litert_model
 from xlnet_ernie.server.batching import Arrays
 from xlnet_ernie.server.settings import Limits, Options
 from xlnet_ernie.server.status import RequestError, invalid
@@ -45,7 +45,7 @@ class Model:
         options = options or Options()
         self.version = version
         self.is_ours = (folder / ABOUT_FILE).is_file()
-        litert = read_faster_form(folder) if options.faster_forms else None
+        litert = read_litert_model(folder) if options.litert else None
         if litert and litert.precision == "float32" and tf.config.list_physical_devices("GPU"):
             litert = None  # LiteRT would leave the GPU idle.
         self.runs_as = f"LiteRT in {litert.precision}" if litert else "the plain graph"

@@ -112,7 +112,7 @@ class Options:
     allow_reload: bool = False
     allow_unavailable_labels: bool = False
     warmup_repeats: int = 1
-    faster_forms: bool = True  # False runs the plain graph and no LiteRT model, as the stock server does
+    litert: bool = True  # False runs the plain graph and no LiteRT model, as the stock server does
     intra_op_threads: int = 0  # 0 leaves the number to TensorFlow
     inter_op_threads: int = 0
     tensor_content: bool = False

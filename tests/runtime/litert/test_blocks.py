@@ -5,8 +5,8 @@ import pytest
 
 from tests.models import toy
 from xlnet_ernie.models.weights import BACKBONES, build_backbone
-from xlnet_ernie.runtime.litert.blocks import faster_form
-from xlnet_ernie.runtime.litert.interpreter import LiteModel
+from xlnet_ernie.runtime.litert.blocks import litert_model
+from xlnet_ernie.runtime.litert.interpreter import LiteRTRunner
 from xlnet_ernie.runtime.litert.stand_in import StandIn
 from xlnet_ernie.runtime.litert.stored import aligned
 
@@ -16,10 +16,12 @@ class Lite:
 
     def __init__(self, backbone, int8=False):
         stand_in = StandIn(backbone, window=toy.Q)
-        form = faster_form(backbone.config, stand_in, int8)
+        litert = litert_model(backbone.config, stand_in, int8)
         values = {x.name.removesuffix(":0"): x.numpy() for block in stand_in.blocks for x in block.values()}
-        arrays = [values[name].T if transposed else values[name] for name, transposed in form.borrowed]
-        self.run = LiteModel(b"".join([form.content, *(aligned(x.tobytes()) for x in arrays)]), threads=1)
+        arrays = [values[name].T if transposed else values[name] for name, transposed in litert.borrowed]
+        self.run = LiteRTRunner(
+            b"".join([litert.content, *(aligned(x.tobytes()) for x in arrays)]), threads=1
+        )
 
     def __call__(self, content, view, positions):
         rows = np.indices(content.shape[:2], "int32")[1] if positions is None else positions

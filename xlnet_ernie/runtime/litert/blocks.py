@@ -17,7 +17,7 @@ from xlnet_ernie.layers.litert_builder import Operand, Ref
 from xlnet_ernie.models.weights import named_variables
 from xlnet_ernie.runtime.litert.interpreter import SCHEMA_VERSION, packed
 from xlnet_ernie.runtime.litert.stand_in import POSITION_KEYS, StandIn, node_name
-from xlnet_ernie.runtime.litert.stored import ALIGNMENT, Borrowed, FasterForm, aligned
+from xlnet_ernie.runtime.litert.stored import ALIGNMENT, Borrowed, LiteRTModel, aligned
 
 ABSENT: Ref = -1  # an optional input
 _OP_VERSIONS = {"FULLY_CONNECTED": 12}  # the first with a scale for each output of int8 weights
@@ -25,7 +25,7 @@ _OPTIONS = {"BATCH_MATMUL": "BatchMatMulOptions", "MEAN": "ReducerOptions", "SUM
 _TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
 
 
-def faster_form(config: EncoderConfig, stand_in: StandIn, int8: bool) -> FasterForm:
+def litert_model(config: EncoderConfig, stand_in: StandIn, int8: bool) -> LiteRTModel:
     """A LiteRT model with the inputs and the output of the stand-in's functions."""
     lite = BlockBuilder(config, stand_in, int8)
     states, blocks = lite.content, stand_in.backbone.blocks
@@ -35,7 +35,7 @@ def faster_form(config: EncoderConfig, stand_in: StandIn, int8: bool) -> FasterF
     functions = [function.name.decode() for function in stand_in.functions.values()]
     every = {node_name(variable) for block in stand_in.blocks for variable in block.values()}
     replaced = sorted(every - {each.variable for each in borrowed})
-    return FasterForm("int8" if int8 else "float32", functions, content, borrowed, replaced)
+    return LiteRTModel("int8" if int8 else "float32", functions, content, borrowed, replaced)
 
 
 class _Weight(NamedTuple):

@@ -14,14 +14,14 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from xlnet_ernie.runtime.litert.stored import ALIGNMENT, FasterForm, aligned
+from xlnet_ernie.runtime.litert.stored import ALIGNMENT, LiteRTModel, aligned
 
 SCHEMA_VERSION = 3
 _CGROUP = Path("/sys/fs/cgroup")
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # of versions 2 and 1
 
 
-class LiteModel:
+class LiteRTRunner:
     """One call runs at a time, on all the threads. A second interpreter would hold the weights again."""
 
     def __init__(self, content: bytes, threads: int) -> None:
@@ -42,11 +42,11 @@ class LiteModel:
             return np.asarray(self._interpreter.get_tensor(self._output))
 
 
-def call_instead(meta_graph: Any, form: FasterForm, run: Callable[..., np.ndarray]) -> None:
-    """Rewrite the form's functions to call `run`, which the default graph then keeps alive."""
-    token = tf.compat.v1.py_func(run, [], tf.float32, name="faster_form").op.get_attr("token")
+def call_instead(meta_graph: Any, litert: LiteRTModel, run: Callable[..., np.ndarray]) -> None:
+    """Rewrite the model's functions to call `run`, which the default graph then keeps alive."""
+    token = tf.compat.v1.py_func(run, [], tf.float32, name="litert").op.get_attr("token")
     functions = {function.signature.name: function for function in meta_graph.graph_def.library.function}
-    for function in (functions[name] for name in form.functions):
+    for function in (functions[name] for name in litert.functions):
         inputs = [each for each in function.signature.input_arg if each.type != tf.resource.as_datatype_enum]
         [output] = function.signature.output_arg
         for field in ("node_def", "control_ret"):
@@ -59,16 +59,16 @@ def call_instead(meta_graph: Any, form: FasterForm, run: Callable[..., np.ndarra
         function.ret[output.name] = "call:output:0"
 
 
-def take_weights(session: Any, form: FasterForm) -> bytes:
+def take_weights(session: Any, litert: LiteRTModel) -> bytes:
     """The whole LiteRT model. The session loses the variables that it no longer reads."""
-    names = [*(each.variable for each in form.borrowed), *form.replaced]
+    names = [*(each.variable for each in litert.borrowed), *litert.replaced]
     handles = [session.graph.get_tensor_by_name(f"{name}:0") for name in names]
-    reads = [tf.raw_ops.ReadVariableOp(resource=x, dtype=tf.float32) for x in handles[: len(form.borrowed)]]
+    reads = [tf.raw_ops.ReadVariableOp(resource=x, dtype=tf.float32) for x in handles[: len(litert.borrowed)]]
     removals = [tf.raw_ops.DestroyResourceOp(resource=handle) for handle in handles]
     arrays = session.run(reads)
     session.run(removals)
-    parts = [form.content]
-    for source in form.borrowed:
+    parts = [litert.content]
+    for source in litert.borrowed:
         array = arrays.pop(0)
         parts.append(aligned((array.T if source.transposed else array).tobytes()))
     return b"".join([*parts, bytes(ALIGNMENT)])  # kernels may read a little past the last weight
@@ -97,7 +97,9 @@ def _start_up() -> None:
     ends = {"inputs": [0], "outputs": [1]}
     graph = schema.SubGraphT([schema.TensorT([1])] * 2, operators=[schema.OperatorT(**ends)], **ends)
     relu = schema.OperatorCodeT(builtinCode=schema.BuiltinOperator.RELU)
-    LiteModel(packed(schema.ModelT(SCHEMA_VERSION, [relu], [graph], buffers=[schema.BufferT()])), threads=1)
+    LiteRTRunner(
+        packed(schema.ModelT(SCHEMA_VERSION, [relu], [graph], buffers=[schema.BufferT()])), threads=1
+    )
 
 
 _start_up()

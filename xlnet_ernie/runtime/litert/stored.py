@@ -25,7 +25,7 @@ class Borrowed(NamedTuple):
     transposed: bool = False
 
 
-class FasterForm(NamedTuple):
+class LiteRTModel(NamedTuple):
     """`content`, then the `borrowed` variables, each `aligned`, make a whole LiteRT model."""
 
     precision: str  # float32 or int8
@@ -42,7 +42,7 @@ class FasterForm(NamedTuple):
         write_json(version / DECLARATION_FILE, header | fields, indent=None)
 
 
-def read_faster_form(version: Path) -> FasterForm | None:
+def read_litert_model(version: Path) -> LiteRTModel | None:
     """None if the version declares none that this release knows. Its plain graph serves in any case."""
     if not (version / DECLARATION_FILE).exists():
         return None
@@ -58,10 +58,10 @@ def read_faster_form(version: Path) -> FasterForm | None:
     if zlib.crc32(content) != fields.get("crc32"):
         raise FileError(version / MODEL_FILE, "is cut short or damaged")
     borrowed = [Borrowed(*each) for each in fields["borrowed"]]
-    return FasterForm(fields["precision"], fields["functions"], content, borrowed, fields["replaced"])
+    return LiteRTModel(fields["precision"], fields["functions"], content, borrowed, fields["replaced"])
 
 
-def remove_faster_form(version: Path) -> None:
+def remove_litert_model(version: Path) -> None:
     for name in (DECLARATION_FILE, MODEL_FILE):
         (version / name).unlink()
 

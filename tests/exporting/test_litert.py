@@ -12,7 +12,7 @@ from xlnet_ernie.layers.basic import precision
 from xlnet_ernie.runtime.graph_model import GraphModel
 from xlnet_ernie.runtime.litert import blocks as lite_blocks
 from xlnet_ernie.runtime.litert.interpreter import usable_cores
-from xlnet_ernie.runtime.litert.stored import DECLARATION_FILE, MODEL_FILE, read_faster_form
+from xlnet_ernie.runtime.litert.stored import DECLARATION_FILE, MODEL_FILE, read_litert_model
 from xlnet_ernie.server import Options
 from xlnet_ernie.server.model import Model
 
@@ -33,22 +33,22 @@ def test_the_server_runs_int8_unless_told_not_to(encoder, int8):
     exact = encoder.embed(TEXTS)
     served = Model(int8, 1).run("embed", REQUEST)["embedding"]
     assert 1e-4 < np.abs(served - exact).max() < 0.1
-    plain = Model(int8, 1, Options(faster_forms=False)).run("embed", REQUEST)["embedding"]
+    plain = Model(int8, 1, Options(litert=False)).run("embed", REQUEST)["embedding"]
     np.testing.assert_allclose(plain, exact, atol=1e-5)
 
 
 def test_an_int8_row_does_not_depend_on_the_others_and_replaced_weights_are_dropped(int8):
-    graph = GraphModel(int8, form := read_faster_form(int8))
+    graph = GraphModel(int8, litert := read_litert_model(int8))
     alone = [graph.run("embed", {"text": [text]})["embedding"][0] for text in TEXTS]
     np.testing.assert_allclose(graph.run("embed", REQUEST)["embedding"], alone, atol=1e-5)
-    assert len(form.replaced) == 6 * 2
+    assert len(litert.replaced) == 6 * 2
     with graph.session.graph.as_default() as nodes:
         handles = [op.outputs[0] for op in nodes.get_operations() if op.type == "VarHandleOp"]
         held = graph.session.run({x.op.name: tf.raw_ops.VarIsInitializedOp(resource=x) for x in handles})
     assert {name for name, is_held in held.items() if not is_held} == {x for x in held if "blocks/" in x}
 
 
-def test_a_damaged_form_is_refused_and_a_newer_one_is_passed_over(int8, tmp_path):
+def test_a_damaged_litert_model_is_refused_and_a_newer_one_is_passed_over(int8, tmp_path):
     version = shutil.copytree(int8, tmp_path / "1")
     (version / MODEL_FILE).write_bytes((int8 / MODEL_FILE).read_bytes()[:-1])
     with pytest.raises(xe.UserError, match=r"faster_form\.bin.* is cut short"):
@@ -57,7 +57,7 @@ def test_a_damaged_form_is_refused_and_a_newer_one_is_passed_over(int8, tmp_path
     assert Model(version, 1).runs_as == "the plain graph"
 
 
-def test_a_form_is_not_used_with_other_weights(int8, tmp_path, caplog):
+def test_a_litert_model_is_not_used_with_other_weights(int8, tmp_path, caplog):
     version = shutil.copytree(int8, tmp_path / "1")
     reader = tf.train.load_checkpoint(prefix := str(version / "variables" / "variables"))
     tensors = {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map()}
@@ -65,16 +65,16 @@ def test_a_form_is_not_used_with_other_weights(int8, tmp_path, caplog):
     tf.raw_ops.SaveV2(
         prefix=prefix, tensor_names=list(tensors), shape_and_slices=[""] * len(doubled), tensors=doubled
     )
-    assert read_faster_form(version) is None and "has changed since its export" in caplog.text
+    assert read_litert_model(version) is None and "has changed since its export" in caplog.text
 
 
-def test_a_wrong_form_is_left_out_or_in_int8_refused(monkeypatch, tmp_path, caplog):
+def test_a_wrong_litert_model_is_left_out_or_in_int8_refused(monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(lite_blocks.BlockBuilder, "norm", lambda self, layer, inputs: inputs)
     model = xe.TextEncoder.from_pretrained(checkpoint("ernie"))
     with pytest.raises(xe.UserError, match=r"has a cosine of .* Export it without int8"):
         xe.export(model, tmp_path, int8=True)
-    assert read_faster_form(xe.export(model, tmp_path)) is None
-    assert "differs in its faster form" in caplog.text
+    assert read_litert_model(xe.export(model, tmp_path)) is None
+    assert "differs in its LiteRT model" in caplog.text
 
 
 def test_int8_is_refused_with_the_reason(tmp_path):
@@ -87,7 +87,7 @@ def test_int8_is_refused_with_the_reason(tmp_path):
         (xe.TextEncoder.from_pretrained(start, max_length=1025), "longer than 1,024 tokens"),
         (Custom(scaled), "a class of your own"),
     ):
-        with pytest.raises(xe.UserError, match=f"no int8 form, since .*{reason}"):
+        with pytest.raises(xe.UserError, match=f"no LiteRT model in int8, since .*{reason}"):
             xe.export(model, tmp_path, int8=True)
 
 
