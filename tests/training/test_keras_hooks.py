@@ -47,9 +47,12 @@ def test_the_symbolic_build_still_hangs_on_the_attribute_that_we_clear(model, mo
 
 def test_fit_can_begin_in_the_middle_of_an_epoch(model):
     events = []
-    ends = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: events.append(epoch))
-    hooks.fit_steps(model, lambda: events.append("step") or {}, range(4, 9), 3, callbacks=[ends], verbose=0)
-    assert events == ["step", "step", 1, "step", "step", "step", 2]
+    watch = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: events.append("begin"),
+        on_epoch_end=lambda epoch, _: events.append(epoch),
+    )
+    hooks.fit_steps(model, lambda: events.append("step") or {}, range(4, 9), 3, [watch], verbose=0)
+    assert events == [*["begin", "step"] * 2, 1, *["begin", "step"] * 3, 2]
 
 
 def test_a_tracked_loss_reaches_the_logs(model):

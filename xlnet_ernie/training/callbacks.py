@@ -12,7 +12,7 @@ import numpy as np
 from xlnet_ernie.checkpoints.store import State
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.progress import Progress
-from xlnet_ernie.training.keras_hooks import has_schedule
+from xlnet_ernie.training.keras_hooks import Logs, has_schedule
 
 RECENT_STEPS = 50
 _SET_THE_RATE = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
@@ -68,6 +68,26 @@ class StepLosses(keras.callbacks.Callback):
 
     def set_state(self, state: State) -> None:
         self.losses = state["losses"].tolist()
+
+
+class EpochLoss(keras.callbacks.Callback):
+    """Makes an epoch's `loss` the mean over all its steps. Keras's covers only those of a compiled loss."""
+
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        self._losses: list[float] = []
+        self._means: Logs = {}  # of the compiled loss and its metrics,
+        self._averaged = 0  # over this many steps
+
+    def add(self, logs: Logs, are_means: bool) -> None:
+        if are_means:
+            self._means, self._averaged = logs, self._averaged + 1
+        else:
+            self._losses.append(float(logs["loss"]))
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if self._losses:
+            logs |= {name: np.asarray(mean).tolist() for name, mean in self._means.items()}
+            logs["loss"] = fmean(self._losses + [logs["loss"]] * self._averaged)
 
 
 def check_rate_is_settable(optimizer: keras.Optimizer, callbacks: Sequence[keras.callbacks.Callback]) -> None:

@@ -13,12 +13,13 @@ from xlnet_ernie.training.callbacks import check_rate_is_settable
 from xlnet_ernie.training.keras_hooks import Logs, inner, optimized_variables, track_loss
 from xlnet_ernie.training.resuming import Checkpoints
 from xlnet_ernie.training.schedule import Schedule
-from xlnet_ernie.training.supervised import Supervised
+from xlnet_ernie.training.supervised import Supervised, with_labels
 from xlnet_ernie.training.trainer import ReplicatedModel, Trainer
 from xlnet_ernie.training.update import Update
 
 _OF_ARRAYS = ("y", "batch_size", "sample_weight", "validation_split")
 _NOT_RESUMABLE = (*_OF_ARRAYS, "class_weight", "steps_per_epoch", "initial_epoch")
+_UNSPLITTABLE = "cannot be combined with a strategy, `accumulate` or `jit_compile`"
 
 
 class FittedModel(ReplicatedModel):
@@ -130,7 +131,7 @@ class FittedModel(ReplicatedModel):
         }
         for name, present in obstacles.items():
             if present:
-                raise UserError(f"{name} cannot be combined with a strategy, `accumulate` or `jit_compile`")
+                raise UserError(f"{name} {_UNSPLITTABLE}")
 
     def _fit_resuming(
         self,
@@ -158,6 +159,8 @@ class CompiledObjective(Supervised):
     A `whole` batch goes through the model's `train_step`.
     """
 
+    logs_epoch_means = True
+
     def __init__(
         self, model: FittedModel, batches: BatchSource, accumulate: int, whole: bool = False
     ) -> None:
@@ -165,20 +168,26 @@ class CompiledObjective(Supervised):
         super().__init__(
             model, model.task, batches, model, model.loss, [model], xla=bool(model.jit_compile), **options
         )
-        self._keras_step = None
+        self._keras_step: Callable[[Any], Logs] | None = None
         if whole:
-            model.make_train_function()
-            self._keras_step = model.train_function
+            model.build_optimizer()
+            # Keras's own function would trace again for each axis of a batch that turns out to vary.
+            graph = model.replicas.for_any_length(tf.function(model.train_step))
+            self._keras_step = model.train_step if model.run_eagerly else graph
 
     def train(self, batch: Any) -> Logs:
-        return super().train(batch) if self._keras_step is None else self._keras_step(iter([batch]))
+        return super().train(batch) if self._keras_step is None else self._keras_step(with_labels(batch))
 
     def _global_loss(self, predicted: Any, answers: tuple[Any, ...], training: bool) -> tf.Tensor:
         loss = self.model.compute_loss(None, answers[0], predicted, *answers[1:], training=training)
         return loss * self.replicas.count  # by which Keras has divided it
 
     def _penalty(self) -> Any:
-        return sum(self.model.losses)
+        """Any other loss that a layer adds is of one part's rows, and has no known share in the batch's."""
+        losses = self.model.losses
+        if len(losses) > sum(weight.regularizer is not None for weight in self.model.trainable_weights):
+            raise UserError(f"an activity regularizer or add_loss {_UNSPLITTABLE}")
+        return sum(losses)
 
     def _logs(self, training: bool, predicted: Any, answers: tuple[Any, ...]) -> Logs:
         with self.replicas.strategy.scope():
@@ -188,6 +197,7 @@ class CompiledObjective(Supervised):
 
     def _build(self, predicted: Any, answers: tuple[Any, ...]) -> None:
         """Keras makes the variables of losses and metrics on first use, which must not be on a replica."""
+        self._penalty()  # for its refusal, which `evaluate` needs too
         self._logs(False, predicted, answers)
         self.model.reset_metrics()
 

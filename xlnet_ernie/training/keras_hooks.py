@@ -30,24 +30,30 @@ class OneDevice:
 
 
 def fit_steps(
-    model: keras.Model, advance: Callable[[], Logs], steps: range, per_epoch: int, **options: Any
+    model: keras.Model,
+    advance: Callable[[], Logs],
+    steps: range,
+    per_epoch: int,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    **options: Any,
 ) -> keras.callbacks.History:
     """Keras's `fit`, calling `advance` for each of `steps`. Epochs end where they would from step 0."""
     calls, rest_of_epoch = count(), -steps.start % per_epoch
 
-    def train_function(_clock: object) -> Logs:
+    def end_short_epoch(batch: int, logs: object) -> None:
+        """It runs first, so no other callback hears of a step that is not taken."""
         if next(calls) == rest_of_epoch > 0:
             raise StopIteration  # Keras takes it for the end of the epoch's data
-        return advance()
 
     epochs = -(-steps.stop // per_epoch)
-    usual, model.train_function = model.train_function, train_function
+    usual, model.train_function = model.train_function, lambda _clock: advance()
     try:
         return keras.Model.fit(
             model,
             tf.data.Dataset.range(per_epoch).batch(1),
             initial_epoch=steps.start // per_epoch if steps else epochs,
             epochs=epochs,
+            callbacks=[keras.callbacks.LambdaCallback(on_train_batch_begin=end_short_epoch), *callbacks],
             **{**options, "shuffle": False},
         )
     finally:

@@ -27,7 +27,7 @@ class Schedule:
         self.starts = [0, *accumulate(sum(stage.values()) for stage in self.stages)]
         self.steps = self.starts[-1]
         self.tasks = list(dict.fromkeys(task for stage in self.stages for task in stage))
-        self._seed = seed
+        self.seed = seed
         self._turns = lru_cache(maxsize=2)(self._interleave)
 
     def turn(self, step: int) -> Turn:
@@ -61,7 +61,7 @@ class Schedule:
         return "\n".join(row[0].ljust(width) + "".join(cell.rjust(10) for cell in row[1:]) for row in rows)
 
     def _interleave(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        stage, rng = self.stages[index], np.random.default_rng([self._seed, index])
+        stage, rng = self.stages[index], np.random.default_rng([self.seed, index])
         own_steps = [np.arange(count) for count in stage.values()]
         times = np.concatenate([(steps + rng.random()) / len(steps) for steps in own_steps])
         order = np.argsort(times, kind="stable")

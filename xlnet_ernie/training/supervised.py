@@ -15,6 +15,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from xlnet_ernie.errors import UserError
 from xlnet_ernie.training.batches import BatchSource
 from xlnet_ernie.training.keras_hooks import Logs
 from xlnet_ernie.training.trainer import Objective, ReplicatedModel
@@ -33,8 +34,8 @@ class _Batch(NamedTuple):
 class Supervised(Objective):
     """Trains `layers` so that `predict(inputs, training=)` has a low `loss(labels, predicted)`.
 
-    `batches` are of inputs and labels. `compares_rows` says whether the loss does; if it is None, the first
-    batch is probed. `padding_label` fills out labels that are given for each token.
+    `batches` are of inputs, labels and perhaps sample weights. `compares_rows` says whether the loss does;
+    if it is None, the loss is probed. `padding_label` fills out labels that are given for each token.
     """
 
     def __init__(
@@ -102,16 +103,21 @@ class Supervised(Objective):
         return loss - penalty * (1 - 1 / self._parts), own
 
     def settings(self) -> dict[str, Any]:
-        first = b"".join(np.asarray(x).tobytes() for x in tf.nest.flatten(self._batches[0]))
+        """Labels that are floats may have been computed, and would round otherwise on another machine."""
+        inputs, *answers = keras.utils.unpack_x_y_sample_weight(self._batches[0])
+        exact = [y for y in tf.nest.flatten(answers) if np.asarray(y).dtype.kind in "biu"]
+        first = b"".join(np.asarray(x).tobytes() for x in tf.nest.flatten([inputs, exact]))
         return {
             f"batches of {self.name}": len(self._batches),
-            f"first batch of {self.name}": f"{zlib.crc32(first):08x}",
+            # Not "first batch of", under which stored runs have a checksum of the floats too.
+            f"first batch for {self.name}": f"{zlib.crc32(first):08x}",
         }
 
     def _global_loss(self, predicted: Any, answers: tuple[Any, ...], training: bool) -> tf.Tensor:
         if isinstance(self._loss, keras.Loss):  # which divides by the replicas
             return self._loss(answers[0], predicted, *answers[1:]) * self.replicas.count
-        return tf.reduce_mean(self._loss(answers[0], predicted))
+        losses = self._loss(answers[0], predicted)
+        return tf.reduce_mean(_weighted(losses, answers[1]) if answers[1:] else losses)
 
     def _unlogged(self) -> keras.StatelessScope:
         """Keeps a loss out of the logs. Regularizers read their weights from the scope."""
@@ -129,7 +135,7 @@ class Supervised(Objective):
         """Called once, off the replicas, with the first rows."""
 
     def _split(self, data: Any) -> _Batch:
-        x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(with_labels(data))
         x, answers = tf.nest.map_structure(np.asarray, (x, (y,) if weights is None else (y, weights)))
         if self._static:
             x, answers = self._padded(x, answers)
@@ -168,7 +174,12 @@ class Supervised(Objective):
         return {name: pad(array) for name, array in x.items()}, answers
 
     def _is_compared(self, predicted: Any, answers: tuple[Any, ...]) -> bool:
-        """Whether the first row's gradient changes when the other rows' predictions become zeros."""
+        """Whether the first row's gradient changes when the other rows' predictions become zeros.
+
+        Random ones are tried, since a new head's may be zeros already. They pass for probabilities too.
+        """
+        rng = np.random.default_rng(0)
+        drawn = tf.nest.map_structure(lambda y: tf.cast(rng.uniform(0.1, 0.9, y.shape), y.dtype), predicted)
 
         def first_gradient(values: Any) -> np.ndarray:
             with self.replicas.strategy.scope(), self._unlogged(), tf.GradientTape() as tape:
@@ -177,8 +188,8 @@ class Supervised(Objective):
             gradients = tape.gradient(loss, tf.nest.flatten(values), unconnected_gradients="zero")
             return np.concatenate([np.ravel(tf.convert_to_tensor(gradient)[0]) for gradient in gradients])
 
-        alone = tf.nest.map_structure(lambda y: tf.concat([y[:1], tf.zeros_like(y[1:])], 0), predicted)
-        return not np.allclose(first_gradient(alone), first_gradient(predicted), rtol=1e-3, equal_nan=True)
+        alone = tf.nest.map_structure(lambda y: tf.concat([y[:1], tf.zeros_like(y[1:])], 0), drawn)
+        return not np.allclose(first_gradient(alone), first_gradient(drawn), rtol=1e-3, equal_nan=True)
 
     def _gathered(self, batch: _Batch, outputs: list[Any]) -> Any:
         gathered = self.replicas.gather(outputs, batch.rows)
@@ -186,7 +197,11 @@ class Supervised(Objective):
 
 
 class Taught:
-    """Batches whose labels are what another model, the `teacher`, makes of their inputs."""
+    """Batches whose labels are what another model, the `teacher`, makes of their inputs.
+
+    Batches are made ahead of their steps, and the teacher may share weights with its student. So in place of
+    labels a batch has a function, which `with_labels` calls as the step begins.
+    """
 
     def __init__(self, inputs: BatchSource, teacher: Callable[[Any], Any]) -> None:
         self._inputs, self._teacher = inputs, tf.function(teacher, autograph=False, reduce_retracing=True)
@@ -196,4 +211,19 @@ class Taught:
 
     def __getitem__(self, step: int) -> Any:
         inputs = self._inputs[step]
-        return inputs, self._teacher(inputs)
+        return inputs, partial(self._teacher, inputs)
+
+
+def with_labels(batch: Any) -> Any:
+    """The batch, with its teacher's present answers if it is a `Taught` one."""
+    inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(batch)
+    return (inputs, labels()) if callable(labels) else batch
+
+
+def _weighted(losses: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """A row's weight goes to all its losses."""
+    if (missing := len(losses.shape) - len(weights.shape)) < 0:
+        raise UserError(
+            f"sample weights of shape {weights.shape} need a loss for each, not one of shape {losses.shape}"
+        )
+    return losses * tf.cast(weights, losses.dtype)[(..., *[None] * missing)]

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from xlnet_ernie.checkpoints.store import State
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.training.callbacks import check_rate_is_settable
+from xlnet_ernie.training.callbacks import EpochLoss, check_rate_is_settable
 from xlnet_ernie.training.keras_hooks import Logs, OneDevice, fit_steps, skip_symbolic_build
 from xlnet_ernie.training.replicas import Replicas
 from xlnet_ernie.training.resuming import Checkpoints, Plan, check_loss
@@ -74,6 +74,8 @@ class Objective:
     Its steps move the weights of `layers` and no others, so an idle head gets no decay and no momentum.
     With `static` shapes, or `xla`, its step is traced again for each new shape.
     """
+
+    logs_epoch_means = False  # whether `train` gives Keras's means so far, and not the batch's own loss
 
     def __init__(
         self, model: ReplicatedModel, name: str, layers: Sequence[keras.Layer], static: bool, xla: bool
@@ -142,10 +144,14 @@ class Trainer:
         model, total, callbacks = self.model, self.schedule.steps, list(callbacks)
         check_rate_is_settable(model.optimizer, callbacks)
         model.build_optimizer()
+        callbacks.insert(0, epoch_loss := EpochLoss())
 
         def advance() -> Logs:
+            objective = self.objectives[self.schedule.turn(self.step).task]
             logs = self.advance()
-            model.stop_training = self.step == total  # the last epoch may be short
+            epoch_loss.add(logs, objective.logs_epoch_means)
+            if self.step == total:  # the last epoch may be short
+                model.stop_training = True
             return logs
 
         with ExitStack() as stack:
@@ -157,9 +163,7 @@ class Trainer:
                 self.step = keeper.step
                 total = self.step if keeper.had_ended and self.early_stop_is_final else total
                 callbacks.append(keeper)
-            return fit_steps(
-                model, advance, range(self.step, total), per_epoch, callbacks=callbacks, **options
-            )
+            return fit_steps(model, advance, range(self.step, total), per_epoch, callbacks, **options)
 
     def advance(self) -> Logs:
         """Take the next step."""
@@ -179,7 +183,8 @@ class Trainer:
 
     def settings(self) -> dict[str, Any]:
         each = [objective.settings() for objective in self.objectives.values()]
-        return {"plan": self.schedule.stages} | {key: value for own in each for key, value in own.items()}
+        plan = {"plan": self.schedule.stages, "seed of the plan": self.schedule.seed}
+        return plan | {key: value for own in each for key, value in own.items()}
 
     def get_state(self) -> State:
         """Batches are functions of the step, so nothing is kept of the data."""
