@@ -19,10 +19,14 @@ _consoles: list[Console] = []  # of the bars being shown. Bars stack only if the
 class Progress:
     """Counts work up to `total`, showing its rate and the time left.
 
-    It is silent unless the `xlnet_ernie` logger is at INFO, as the command line sets it.
+    It is silent unless the `xlnet_ernie` logger is at INFO, as the command line sets it. If `brief`, it
+    leaves no line behind when the work was quick.
     """
 
-    def __init__(self, title: str, total: float | None, unit: str, done: float = 0) -> None:
+    def __init__(
+        self, title: str, total: float | None, unit: str, done: float = 0, brief: bool = False
+    ) -> None:
+        self._brief = brief
         self._started = self._last_line = time.monotonic()
         console = _consoles[-1] if _consoles else Console(stderr=True)
         self._bars = bars.Progress(
@@ -55,7 +59,7 @@ class Progress:
         if not self._bars.disable:
             self._bars.stop()
             _consoles.pop()
-        if error is None:
+        if error is None and not (self._brief and self._last_line == self._started):
             self._log(f"took {timedelta(seconds=round(time.monotonic() - self._started))}")
 
     def advance(self, amount: float = 1, note: str = "") -> None:

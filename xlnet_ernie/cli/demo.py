@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from xlnet_ernie.cli.options import expanded, print_pretraining
+from xlnet_ernie.cli.options import expanded, print_pretraining, print_table
 
 if TYPE_CHECKING:
     from xlnet_ernie.demo.walkthrough import Outcome
@@ -22,7 +22,7 @@ def demo(
         typer.Option(callback=expanded, metavar="DIR", help="Keep the data, the models and the export here."),
     ] = None,
 ) -> None:
-    """Pre-train, fine-tune, export, serve and query, on text that comes with Python."""
+    """From a few labels and unlabelled text to a served answer, on text that comes with Python."""
     from xlnet_ernie.files import check_output_folder
 
     if out is not None:
@@ -47,6 +47,10 @@ def _print(outcome: "Outcome") -> None:
     for text, truth, label, probability in answers[:ANSWERS_SHOWN]:
         print(f"{label:<12}{probability:>4.0%}   {truth:<13}{textwrap.shorten(text, 64, placeholder=' ...')}")
     accuracy = fmean(answer.label == answer.true_label for answer in answers)
-    majority = fmean(outcome.majority_label == answer.true_label for answer in answers)
-    print(f"\nAccuracy on {len(answers)} held-out docstrings: {accuracy:.3f}")
-    print(f"Always answering {outcome.majority_label!r} would score {majority:.3f}")
+    print(f"\nAccuracy on {len(answers)} held-out docstrings:\n")
+    print_table(
+        [
+            [f"{outcome.labels} labels alone", f"{outcome.labels_alone:.3f}"],
+            [f"with pre-training, and {outcome.unlabelled:,} unlabelled docstrings", f"{accuracy:.3f}"],
+        ]
+    )

@@ -21,18 +21,19 @@ AREAS = {
 UNLABELLED = (
     "argparse collections configparser difflib doctest importlib inspect json logging typing unittest"
 )
-HELD_OUT_ONE_IN = 5
+HELD_OUT_ONE_IN, LABELS_PER_AREA = 4, 20
 MIN_WORDS, MAX_WORDS = 6, 40
 
 
 class DemoFiles(NamedTuple):
     corpus: Path
+    unlabelled: Path
     train: Path
     held_out: Path
 
 
 def write_files(folder: Path) -> DemoFiles:
-    """A corpus and two labelled files. No held-out docstring is in the corpus or the training file."""
+    """A corpus, texts to classify, and a few of those with labels. No held-out text is in the other files."""
     documents = [{"title": title, "text": text} for title, text in topics.items()]
     train: list[dict[str, str]] = []
     held_out: list[dict[str, str]] = []
@@ -56,8 +57,11 @@ def write_files(folder: Path) -> DemoFiles:
     if {row["label"] for row in held_out} != set(AREAS):
         raise UserError("the demo reads the standard library's source files, and this Python has none")
     rng.shuffle(held_out)
+    unlabelled = [{"text": row["text"]} for row in train]
+    by_area = [[row for row in train if row["label"] == area] for area in AREAS]
+    train = [row for rows in by_area for row in rng.sample(rows, min(LABELS_PER_AREA, len(rows)))]
     files = DemoFiles(*(folder / f"{name}.jsonl" for name in DemoFiles._fields))
-    for path, records in zip(files, (documents, train, held_out), strict=True):
+    for path, records in zip(files, (documents, unlabelled, train, held_out), strict=True):
         path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
     return files
 

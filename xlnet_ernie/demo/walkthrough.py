@@ -1,10 +1,11 @@
 """Pre-train, fine-tune, export, serve and ask, as the commands would."""
 
 import logging
-from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from xlnet_ernie.checkpoints.loading import load_checkpoint
 from xlnet_ernie.client import Client
 from xlnet_ernie.corpus.source import Corpus
 from xlnet_ernie.data.examples import read_examples
@@ -15,6 +16,7 @@ from xlnet_ernie.finetuning.run import FineTuningRun, finetune
 from xlnet_ernie.pretraining.recipe import Recipe
 from xlnet_ernie.pretraining.run import pretrain
 from xlnet_ernie.pretraining.run_folder import RunFolder
+from xlnet_ernie.runtime.encoder import TextEncoder
 from xlnet_ernie.server import Server
 
 log = logging.getLogger(__name__)
@@ -38,38 +40,46 @@ class Answer(NamedTuple):
     text: str
     true_label: str
     label: str
-    probability: float
+    confidence: float
 
 
 class Outcome(NamedTuple):
     pretraining: dict[str, Any]
+    labels: int
+    unlabelled: int
+    labels_alone: float  # the accuracy of the same model without the unlabelled text
     answers: list[Answer]  # from the server, for every held-out docstring
-    majority_label: str  # in the training file
 
 
-def run_demo(folder: Path, recipe: Recipe = RECIPE, epochs: int = 4) -> Outcome:
-    log.info("1/4  Pre-training a tiny XLNet on Python's help topics and docstrings")
+def run_demo(folder: Path, recipe: Recipe = RECIPE, epochs: int | None = None) -> Outcome:
+    log.info("1/5  Pre-training a tiny XLNet on Python's help topics and docstrings")
     files = write_files(folder)
     corpus = Corpus(files.corpus)
     run = RunFolder(folder / "pretrained", recipe, corpus.fingerprint)
     with run.opened():
         pretraining = pretrain(corpus, run, recipe)
 
-    log.info("\n2/4  Fine-tuning it to tell which part of the library a docstring is from")
-    finetune(FineTuningRun("classify", str(run.path), files.train, folder / "classifier", epochs=epochs))
+    log.info("\n2/5  Teaching it where a docstring is from, with a few labels and the unlabelled ones")
+    tuning = FineTuningRun("classify", str(run.path), files.train, folder / "classifier", epochs=epochs)
+    finetune(replace(tuning, unlabelled=[str(files.unlabelled)]))
 
-    log.info("\n3/4  Exporting a SavedModel that takes raw text")
-    versions = export(load_model(folder / "classifier"), folder / "docstrings").parent
+    log.info("\n3/5  The same model with those labels alone, to compare")
+    untrained = replace(load_checkpoint(run.path), backbone={})
+    TextEncoder.from_pretrained(untrained).save_pretrained(start := folder / "untrained")
+    alone = finetune(
+        replace(tuning, start_from=str(start), out=folder / "labels-alone", held_out=files.held_out)
+    )
 
-    log.info("\n4/4  Serving it, and asking over gRPC")
+    log.info("\n4/5  Exporting a SavedModel that takes raw text")
+    versions = export(load_model(tuning.out), folder / "docstrings").parent
+
+    log.info("\n5/5  Serving it, and asking over gRPC")
     held_out = read_examples(files.held_out)
     with Server(versions) as server, Client(f"127.0.0.1:{server.port}", versions.name) as client:
         served = client.predict({"text": [example.text for example in held_out]})
     answers = [
-        Answer(example.text, str(example.label), label, float(probabilities.max()))
-        for example, label, probabilities in zip(
-            held_out, served["label"], served["probabilities"], strict=True
-        )
+        Answer(example.text, str(example.label), label, float(confidence))
+        for example, label, confidence in zip(held_out, served["label"], served["confidence"], strict=True)
     ]
-    majority = Counter(str(example.label) for example in read_examples(files.train)).most_common(1)[0][0]
-    return Outcome(pretraining, answers, majority)
+    labels, unlabelled = (len(path.read_bytes().splitlines()) for path in (files.train, files.unlabelled))
+    return Outcome(pretraining, labels, unlabelled, alone.metrics["accuracy"], answers)

@@ -25,10 +25,19 @@ def default_batch_size(rows: int) -> int:
     return 32 if rows >= 640 else 16 if rows >= 160 else 8
 
 
-def default_epochs(batches: int, width: int, least: int = 3) -> int:
-    """Enough for 150 steps at a width of 384, but 10 at most. Narrow models need more, and cost less."""
-    steps, most = 150 * 384 // width, min(10 * 384 // width, 30)
-    return max(min(-(-steps // batches), most), least)
+def default_epochs(batches: int, width: int) -> int:
+    """3, or as many as give enough steps, up to 10 at a width of 384."""
+    return max(min(-(-_enough_steps(width) // batches), 10 * 384 // width, 30), 3)
+
+
+def self_training_steps(batches: int, width: int) -> int:
+    """Of one round: enough steps, if they are from half an epoch to three."""
+    return min(max(_enough_steps(width), batches // 2), 3 * batches)
+
+
+def _enough_steps(width: int) -> int:
+    """Narrow models need more, and they cost less."""
+    return 150 * 384 // width
 
 
 def default_window(rows: Sequence[Row], tokenizer: Tokenizer, limit: int | None) -> int | None:

@@ -347,7 +347,7 @@ class SentenceHead(Head):
         """[N, D]: the `states` of all rows, or of those at the ascending `places`."""
         places = np.arange(len(source.lengths)) if places is None else places
         found = np.empty((len(places), self.encoder.backbone.config.width), np.float32)
-        with Progress("Reading", len(places), "rows") as progress:
+        with Progress("Encoding", len(places), "rows", brief=True) as progress:
             for some, states, _ in self.frozen_states(source, places):
                 found[np.searchsorted(places, some)] = states
                 progress.advance(len(some))

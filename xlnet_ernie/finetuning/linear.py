@@ -37,16 +37,17 @@ def logistic(
     exclusive: bool,
     weights: np.ndarray | None = None,
     size: float | None = None,
+    labelled: int | None = None,
 ) -> Fit:
     """For probabilities [N, C], of one class among the C if they are `exclusive`, or else of each alone.
 
-    `size` is the states' usual length, if these are only differences between states. scikit-learn's logistic
-    regression takes neither fractions nor a class with no rows.
+    `size` is the states' usual length, if these are only differences between states. The penalty grows with
+    the number of rows, or of those `labelled`. scikit-learn takes neither fractions nor a class with no rows.
     """
     inputs_ND, centre, spread = _standardized(states, size)
     inputs_ND = np.pad(inputs_ND, [(0, 0), (0, 1)], constant_values=1)
     weights_N1 = np.ones((len(states), 1)) if weights is None else (weights / weights.mean())[:, None]
-    rows_per_class = len(states) / max(targets.shape[1], 2)
+    rows_per_class = (labelled or len(states)) / max(targets.shape[1], 2)
     penalty_D1 = np.append(np.full(states.shape[1], rows_per_class**0.5 / 30), BIAS_PENALTY)[:, None]
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:

@@ -347,7 +347,7 @@ class TaskModel(TextEncoder, FittedModel):
 
     def outputs_for(self, rows: Sequence[Row]) -> Outputs:
         """What an export would serve for all the rows."""
-        parts = list(answer_rows(self, rows, "Scoring"))
+        parts = list(answer_rows(self, rows, "Scoring", brief=True))
         return {name: _joined([part[name] for part in parts]) for name in parts[0]}
 
     def review(
@@ -440,10 +440,12 @@ def load_model(
     return TaskModel.from_pretrained(checkpoint, tasks=tasks, **window)
 
 
-def answer_rows(model: TextEncoder, rows: Sequence[Row], title: str) -> Iterator[dict[str, np.ndarray]]:
+def answer_rows(
+    model: TextEncoder, rows: Sequence[Row], title: str, brief: bool = False
+) -> Iterator[dict[str, np.ndarray]]:
     """The default signature's outputs, for some rows at a time."""
     names = model.signatures()["serving_default"].inputs
-    with Progress(title, len(rows), "rows") as progress:
+    with Progress(title, len(rows), "rows", brief=brief) as progress:
         for start in range(0, len(rows), ROWS_PER_CALL):
             some = rows[start : start + ROWS_PER_CALL]
             yield model.answer("serving_default", **{name: [row[name] for row in some] for name in names})

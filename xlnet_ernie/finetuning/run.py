@@ -188,7 +188,7 @@ def _train(model: TaskModel, sides: _Sides, run: FineTuningRun, version_1: bool)
     fitting = Fitting(rate, run.layer_decay, run.seed, run.batch_size or 32, compiling, *place, fixed)
     stages = Stages(model, fitting, epochs)
     if version_1:
-        stages.fit("Fine-tuning", last.batches, epochs)
+        stages.fit("Fine-tuning", last.batches, epochs * len(last.batches))
     else:
         stages.run(first, sides.validation, last if sides.everything else None, pool)
     review = _review(model, sides, stages)

@@ -21,7 +21,7 @@ import tensorflow as tf
 from xlnet_ernie.checkpoints.record import Candidate
 from xlnet_ernie.checkpoints.store import Store
 from xlnet_ernie.finetuning.comparison import Estimate, blocks_of, estimate
-from xlnet_ernie.finetuning.defaults import default_epochs
+from xlnet_ernie.finetuning.defaults import self_training_steps
 from xlnet_ernie.finetuning.head import Outputs
 from xlnet_ernie.finetuning.model import TaskModel
 from xlnet_ernie.finetuning.pool import TEXTS_PER_ROUND
@@ -112,13 +112,13 @@ class Stages:
         self,
         title: str,
         batches: tf.data.Dataset,
-        epochs: int,
+        steps: int,
         loss: Any = None,
         more: bool = False,
         callbacks: Sequence[keras.callbacks.Callback] = (),
     ) -> None:
         """One stage. If `more` may follow, its last checkpoint is kept, so that it need not be run again."""
-        model, fitting, steps = self._model, self._fitting, len(batches) * epochs
+        model, fitting, epochs = self._model, self._fitting, -(-steps // len(batches))
         with model.replicas.strategy.scope():
             adamw = optimizer(fitting.rate, steps, layer_decay=fitting.layer_decay, model=model)
         model.compile(adamw, loss, metrics=[], **fitting.compiling)
@@ -130,7 +130,9 @@ class Stages:
         losses = StepLosses()
         with ShowProgress(title, steps, lambda: checkpoints.resumed_from) as progress:
             every = [losses, progress, *callbacks]
-            model.fit_as_given(batches, epochs=epochs, verbose=0, callbacks=every, checkpoints=checkpoints)
+            model.fit_as_given(
+                batches, epochs=epochs, steps=steps, verbose=0, callbacks=every, checkpoints=checkpoints
+            )
         self.losses += losses.losses
         self.ends.append((title, len(self.losses)))
 
@@ -148,15 +150,22 @@ class Stages:
                 log.info("Epoch %d: %s %.4f", epoch + 1, self._head.score_name, score)
 
         callback = keras.callbacks.LambdaCallback(on_epoch_end=show)
-        self.fit(title, self._head.for_training(rows.batches), self._epochs, None, more, [callback])
+        self.fit(
+            title,
+            self._head.for_training(rows.batches),
+            len(rows.batches) * self._epochs,
+            None,
+            more,
+            [callback],
+        )
 
     def _self_train(self, title: str, rows: Labelled, pool: Sequence[Row], calibration: Any) -> bool:
         """False if the pool has too little to learn from."""
         seed, size = self._fitting.seed + len(self.ends), self._fitting.pool_batch_size
         if (lesson := self._head.self_training(rows.rows, pool, size, seed, calibration)) is None:
             return False
-        epochs = default_epochs(len(lesson.batches), self._model.backbone.config.width, least=1)
-        self.fit(title, lesson.batches, epochs, lesson.loss, more=self._refits and rows is self._training)
+        steps = self_training_steps(len(lesson.batches), self._model.backbone.config.width)
+        self.fit(title, lesson.batches, steps, lesson.loss, more=self._refits and rows is self._training)
         return True
 
     def _calibration(self) -> Any:
@@ -178,7 +187,7 @@ class Stages:
             trained = SELF_TRAINED if gain >= -error else TUNED
             effect = "helped" if gain > 2 * error else "made no clear difference on so few rows"
             effect = effect if trained == SELF_TRAINED else "did not help, and is left out"
-            verdict = f"\nThe unlabelled text {effect}: {gain:+.3f} ± {2 * error:.3f}."
+            verdict = f"\nThe unlabelled text {effect}: {gain:+.3f}" + f" ± {2 * error:.3f}" * (error > 0)
         first = next(iter(estimates))
         kept = first if first != TUNED and estimates[first].score > estimates[trained].score else trained
 

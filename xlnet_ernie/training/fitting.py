@@ -139,6 +139,7 @@ class FittedModel(ReplicatedModel):
         checkpoints: Checkpoints,
         epochs: int = 1,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        steps: int | None = None,  # in place of whole epochs
         **options: Any,
     ) -> keras.callbacks.History:
         batches = source_of(dataset)
@@ -149,7 +150,8 @@ class FittedModel(ReplicatedModel):
             **self.backbone.config.model_dump(mode="json"),
             **dict(_leaves("optimizer", inner(self.optimizer).get_config())),
         }
-        trainer = Trainer(self, [self.objective(batches)], Schedule([{self.task: epochs * len(batches)}]))
+        schedule = Schedule([{self.task: steps or epochs * len(batches)}])
+        trainer = Trainer(self, [self.objective(batches)], schedule)
         return trainer.fit(len(batches), callbacks or (), checkpoints, settings, **options)
 
 

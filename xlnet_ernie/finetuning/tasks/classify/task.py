@@ -210,8 +210,10 @@ class ClassifyHead(SentenceHead):
             guessed = guessed**SHARPNESS / (guessed**SHARPNESS + (1 - guessed) ** SHARPNESS)
         else:
             guessed = soft_targets(guessed, self._members(whole.targets).mean(axis=0))
+        targets = np.concatenate([gold, guessed]).astype(np.float32)
+        self._refit(states, targets, len(gold))
         numbers = mixture(len(gold), len(guessed))
-        targets = np.concatenate([gold, guessed]).astype(np.float32)[numbers]
+        targets = targets[numbers]
         numbers = np.concatenate([np.arange(len(gold)), len(gold) + alike])[numbers]
         table, special = tf.constant(targets), self.encoder.tokenizer.special
         offsets = -np.log(self._balance(whole), dtype=np.float32)
@@ -225,6 +227,15 @@ class ClassifyHead(SentenceHead):
 
         batches = RowBatches(batch, source.lengths[numbers], batch_size, True, seed)
         return Lesson(batches.dataset(), self.loss() if self.multi_label else loss)
+
+    def _refit(self, states: np.ndarray, targets: np.ndarray, labelled: int) -> None:
+        """The head learns the new targets first, as it did the labels. Only real labels raise the penalty."""
+        if self.multi_label:
+            logistic(states, targets, exclusive=False, labelled=labelled).assign_to(self.out)
+            return
+        certainty = targets.sum(axis=1)
+        weights = certainty * (targets @ np.maximum(targets.sum(axis=0), 1) ** -0.5)
+        logistic(states, targets / certainty[:, None], True, weights, labelled=labelled).assign_to(self.out)
 
     def held_out(self, rows: Sequence[Row]) -> RowBatches:
         return self.source_of(rows)

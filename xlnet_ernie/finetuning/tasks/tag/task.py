@@ -214,7 +214,7 @@ class TagHead(Head):
         """[N, 2K + 1] for the positions of all windows, end to end."""
         lengths, linear = features["token_ids"].row_lengths().numpy(), Fit.of(self.out)
         source, found = RowBatches(lambda places: padded(features, places), lengths, 1), {}
-        with Progress("Reading", len(lengths), "windows") as progress:
+        with Progress("Encoding", len(lengths), "windows", brief=True) as progress:
             for some, states, _ in self.frozen_states(source, np.arange(len(lengths))):
                 found |= {
                     at: x[: lengths[at]] for at, x in zip(some, softmax(linear(states), -1), strict=True)
