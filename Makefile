@@ -27,7 +27,8 @@ wheel: $(VENV)/.installed-dev
 	$(PYTHON) -m venv $(WHEEL)
 	$(WHEEL)/bin/pip install --no-compile $(WHEEL)/dist/*.whl
 	$(WHEEL)/bin/pip check
-	cd $(WHEEL) && test -f lib/*/site-packages/xlnet_ernie/py.typed && bin/xlnet-ernie demo
+	cd $(WHEEL) && test -f lib/*/site-packages/xlnet_ernie/py.typed && bin/xlnet-ernie demo > demo.txt
+	awk '{ print } /labels alone/ { alone = $$NF } /unlabelled docstrings/ { paid = $$NF > alone + 0.1 } END { exit !paid }' $(WHEEL)/demo.txt
 
 peers: $(VENV)/.installed-dev $(VENV)/.installed-peers
 	$(BIN)/pytest -m peers tests/peers

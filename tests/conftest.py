@@ -38,3 +38,12 @@ def cli(monkeypatch, capsys):
 
     yield run
     log.setLevel(logging.NOTSET)
+
+
+@pytest.fixture
+def eagerly(monkeypatch):
+    """Task models train without a graph. For a few steps, that is quicker than tracing one."""
+    from xlnet_ernie.finetuning.model import TaskModel
+
+    with_graph = TaskModel.compile
+    monkeypatch.setattr(TaskModel, "compile", lambda *x, **k: with_graph(*x, **k, run_eagerly=True))

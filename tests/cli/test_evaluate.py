@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -27,7 +26,7 @@ def review(tmp_path, monkeypatch):
     (tmp_path / "model" / MARKER).write_text("{}")
     (tmp_path / "data.csv").write_text(DATA)
     confusion = [(each.expected, each.predicted) for each in MISTAKES]
-    made = SimpleNamespace(metrics={"f1": 0.5}, classes=CLASSES, confusion=confusion, mistakes=MISTAKES)
+    made = task_models.Review({"f1": 0.5}, confusion, list(MISTAKES), dict(CLASSES))
     model = Mock(task_models.TaskModel, review=lambda rows: made)
     monkeypatch.setattr(task_models, "load_model", lambda *_: model)
     return made
@@ -36,14 +35,14 @@ def review(tmp_path, monkeypatch):
 def test_each_class_has_its_figures(cli, review):
     assert json.loads(cli("evaluate", "model", "data.csv", "--json")) == {"f1": 0.5, "classes": CLASSES}
     assert cli.stderr.endswith("never predicted: 'never'\n")
-    review.confusion = []  # as with several labels a row
+    review.confusion.clear()  # as with several labels a row
     assert cli("evaluate", "model", "data.csv").splitlines()[2:5] == [
         "class    precision   recall       f1    rows",
         "好评        0.5000   1.0000   0.6667   1,200",
         "never       0.0000   0.0000   0.0000       1",
     ]
     assert cli.stderr.endswith("never predicted: 'never'\n")
-    review.classes = {}
+    review.classes.clear()
     assert json.loads(cli("evaluate", "model", "data.csv", "--json")) == {"f1": 0.5}
 
 
@@ -58,9 +57,9 @@ def test_errors_are_written_and_replace_earlier_ones(cli, review, tmp_path):
     )
     first, _ = map(json.loads, written("errors").splitlines())
     assert first == {"row": 7, "text": "=很小\n房间", "expected": "never", "predicted": "-wrong"}
-    review.mistakes = [Mistake("a query", "b", "c", 1, (4, 9))]
+    review.mistakes[:] = [Mistake("a query", "b", "c", 1, (4, 9))]
     assert json.loads(written("errors"))["rows"] == [4, 9]
-    review.mistakes = []
+    review.mistakes[:] = []
     assert written("errors") == "" and len(written("new/errors.CSV").splitlines()) == 1
 
 

@@ -172,10 +172,11 @@ commands:
   finetune: --task= --from= --out= --eval= --epochs= --learning-rate= --layer-decay= --batch-size=
     --max-length= --max-windows= --limit= --seed= --text= --text-pair= --label= --label-separator=
     --skip-label= --accumulate= --precision= --xla --no-xla --recompute --tpu= --checkpoint-every=
-    --keep-checkpoints= --overwrite --json
+    --keep-checkpoints= --overwrite --json --unlabelled= --unlabeled= --unlabelled-text= --pooling=
+  suggest: --count= --skip= --csv --seed=
   evaluate: --max-length= --max-windows= --limit= --text= --text-pair= --label= --label-separator=
-    --skip-label= --json
-  predict: --text= --text-pair= --label= --max-length= --max-windows=
+    --skip-label= --json --errors=
+  predict: --keep= --csv --text= --text-pair= --label= --max-length= --max-windows=
   export: --out= --max-length= --max-windows= --int8
   convert: --out= --overwrite
   serve: --name= --host= --port= --rest-port= --max-request-mib= --max-rows= --max-characters= --max-waiting=

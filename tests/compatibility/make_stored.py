@@ -46,7 +46,7 @@ def interrupted(text, folder, step, out):
 
     def save_and_copy(store, at, state):
         save(store, at, state)
-        if at == step:
+        if at == step and not (out / folder).exists():  # in its first stage
             shutil.copytree(folder, out / folder, ignore=shutil.ignore_patterns(".*", "logs"))
 
     with patch.object(Store, "save", save_and_copy), stored.state_after(step) as state:

@@ -53,32 +53,30 @@ def distinct(count, seed=0):
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, eagerly):
     """It overwrites the model that it starts from, in the folder that holds its training file."""
     save_model(samples.checkpoint("ernie"), tmp_path)
     train = write_rows(tmp_path / "train.jsonl", *distinct(120))
     return FineTuningRun("classify", str(tmp_path), train, tmp_path, overwrite=True)
 
 
-def test_a_run_sets_rows_aside_scores_once_an_epoch_and_keeps_a_small_record(run, monkeypatch):
-    reviewed = []
-
-    def review(model, rows, seen):
-        reviewed.append(rows)
-        metrics = {model.head.main_metric: 1 / len(reviewed), "undefined": math.nan, "rows": len(rows)}
-        mistakes = [Mistake("text", "a", "b", 1.0, (len(reviewed), 7))] * 100
+def test_a_run_keeps_a_small_record_of_its_stages(run, monkeypatch):
+    def review(model, rows, seen, outputs):
+        metrics = {model.head.main_metric: 0.5, "undefined": math.nan, "ece": 0.0, "rows": len(rows)}
+        mistakes = [Mistake("text", "a", "water", 1.0, (2, 7))] * 100
         return Review(metrics, [("a", "b"), ("a", "a"), ("a", "b")], mistakes)
 
     monkeypatch.setattr(xe.TextClassifier, "review", review)
     monkeypatch.setattr("xlnet_ernie.finetuning.run.CURVE_POINTS", 3)
-    scores = finetune(replace(run, epochs=2, batch_size=27, layer_decay=0.5, max_length=12))
+    monkeypatch.setattr("xlnet_ernie.finetuning.run.is_scarce", lambda *_: False)
+    finetune(replace(run, epochs=2, batch_size=27, layer_decay=0.5, max_length=12))
     record = read_record(run.out)
-    assert [len(rows) for rows in reviewed] == [12, 12] and run.train.exists()
-    assert (scores[record.main_metric], record.kept_epoch) == (0.5, 2)  # though the first scored more
-    assert record.scores[1] == {record.main_metric: 0.5, "undefined": None, "rows": 12}
+    assert record.scores == ({record.main_metric: 0.5, "undefined": None, "rows": 12},) and run.train.exists()
     assert [step for step, _ in record.losses] == [3, 6, 8]  # 108 rows are 4 batches
+    assert record.stages == (("Fine-tuning", 8),)
+    assert [(x.name, x.rows) for x in record.candidates] == [("frozen encoder", 12), ("fine-tuned", 12)]
     assert record.confusion == (("a", "b", 2), ("a", "a", 1))
-    assert record.worst_rows == ((2, 7),) * 20
+    assert (record.worst_rows, record.worst_labels) == (((2, 7),) * 20, ("water",) * 20)
 
 
 def test_a_label_unseen_in_training_is_refused_before_training(run, tmp_path, monkeypatch):
@@ -102,7 +100,7 @@ def test_repeats_stay_on_one_side_however_they_are_typed(classifier, seed, tmp_p
         classifier, Rows(rows), FineTuningRun("classify", "", tmp_path, tmp_path, seed=seed)
     )
     trained, scored = ({row["of"] for row in side} for side in sides[:2])
-    assert len(scored) == 15 and len(trained) == 135
+    assert len(scored) == 30 and len(trained) == 120
 
 
 def test_a_ranker_keeps_a_query_whole_however_it_is_typed(tmp_path):
@@ -111,7 +109,7 @@ def test_a_ranker_keeps_a_query_whole_however_it_is_typed(tmp_path):
     model = xe.Ranker.from_pretrained(samples.checkpoint("ernie"))
     sides = finetuning._sides(model, Rows(rows), FineTuningRun("rank", "", tmp_path, tmp_path))
     trained, scored = ({int(row["text_pair"]) // 4 for row in side} for side in sides[:2])
-    assert (len(scored), len(trained)) == (10, 90)
+    assert (len(scored), len(trained)) == (20, 80)
 
 
 def test_rows_also_trained_on_are_counted_and_no_text_or_path_is_kept(run, tmp_path, cli):
@@ -121,7 +119,7 @@ def test_rows_also_trained_on_are_counted_and_no_text_or_path_is_kept(run, tmp_p
         tmp_path / "dev.jsonl", [*map(str.title, texts[:9]), *fresh], labels[:9] + labels[:30]
     )
     out = tmp_path / "tuned"
-    scores = finetune(replace(run, held_out=held_out, out=out, epochs=1))
+    scores = finetune(replace(run, held_out=held_out, out=out, epochs=1)).metrics
     model = xe.TextClassifier.from_pretrained(out)
     right = model.classify([*texts[:9], *fresh])["label"] == labels[:9] + labels[:30]
     assert (scores["rows"], scores["seen_rows"], scores["unseen_rows"]) == (39, 9, 30)

@@ -68,11 +68,11 @@ def test_copies_of_a_context_stay_on_one_side(start, tmp_path):
     run = FineTuningRun("qa", "", tmp_path, tmp_path)
     sides = finetuning._sides(xe.QuestionAnswerer.from_pretrained(start), Rows(rows), run)
     training, validation = ({row["context"].rstrip(" .") for row in side} for side in sides[:2])
-    assert len(validation) == 10
+    assert len(validation) == 20
     assert not training & validation
 
 
-def test_a_run_of_version_1_resumes_with_the_head_that_it_began_with(start, tmp_path, monkeypatch):
+def test_a_run_of_version_1_resumes_with_the_head_that_it_began_with(start, tmp_path, monkeypatch, eagerly):
     xe.TextClassifier.from_pretrained(start, CLASSES, max_length=32).save_pretrained(tmp_path / "start")
     rows = [json.dumps({"text": x, "label": y}) for x, y in zip(*samples.labelled(12), strict=True)]
     (path := tmp_path / "rows.jsonl").write_text("\n".join(rows))
@@ -87,10 +87,12 @@ def test_a_run_of_version_1_resumes_with_the_head_that_it_began_with(start, tmp_
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(resuming._Keeper, "_keep", stop_at_once)
-        run(new_head=True, max_length=32)  # as version 1 did unasked
+        run(
+            new_head=True, max_length=32, pooling="cls", batch_size=32, learning_rate=0.01
+        )  # as version 1 did unasked
     step, state = (store := Store(out / "unfinished")).newest()
-    del state["settings"]["new_head"]
+    del state["settings"]["new_head"], state["settings"]["first batch for classify"]
     store.save(step, state)
-    run()
+    run(learning_rate=0.01)
     model = xe.TextClassifier.from_pretrained(out)
     assert (list(model.labels), model.max_length) == (["season", "water", "岩石"], 32)

@@ -56,7 +56,11 @@ def tuning(tmp_path_factory):
     rows = [json.dumps({"text": text, "label": label}) for text, label in zip(*labelled(17), strict=True)]
     (table := root / "rows.jsonl").write_text("\n".join(rows))
     settings = {"epochs": 2, "batch_size": 8, "learning_rate": 1e-3}
-    scores = finetune(FineTuningRun("classify", str(root / "base"), table, root / "alone", table, **settings))
+    review = finetune(FineTuningRun("classify", str(root / "base"), table, root / "alone", table, **settings))
+    scores = review.metrics | {
+        "ece": pytest.approx(review.metrics["ece"], abs=1e-5),
+        "classes": review.classes,
+    }
     options = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
     command = ("finetune", table, "--task=classify", "--from", root / "base", "--eval", table, *options)
     return (*command, "--json", "--out"), weights(root / "alone"), scores

@@ -47,7 +47,9 @@ def test_biases_norms_and_the_task_table_do_not_decay(restored):
 
 @pytest.fixture
 def classifier():
-    return xe.TextClassifier.from_pretrained(samples.checkpoint("ernie"), labels=["a", "b", "c"])
+    return xe.TextClassifier.from_pretrained(
+        samples.checkpoint("ernie"), labels=["a", "b", "c"], pooling="cls"
+    )
 
 
 def plain_adamw(weights, gradients_by_step, rates, shares, weight_decay):

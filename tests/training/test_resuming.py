@@ -40,10 +40,10 @@ class Line(FittedModel):
     def call(self, inputs, training=False):
         return self.backbone(inputs["token_ids"], training=training) * self.weight
 
-    def train(self, epochs=3, seed=0, scale=1.0, **options):
+    def train(self, epochs=3, seed=0, **options):
         def batch(rows):
             x = tf.cast(rows, tf.float32)[:, None]
-            return {"token_ids": x}, x * scale
+            return {"token_ids": x}, x
 
         data = RowBatches(batch, range(7), 2, True, seed).dataset()
         return self.fit(data, epochs=epochs, verbose=0, **options)
@@ -130,7 +130,7 @@ def test_another_run_is_refused(tmp_path):
     Line().train(1, checkpoints=checkpoints)
     for message, changes in {
         "epochs 1, not 2": {"epochs": 2},
-        "first batch.*make it anew": {"epochs": 1, "scale": 2},
+        "first batch.*make it anew": {"epochs": 1, "seed": 1},
     }.items():
         with pytest.raises(xe.UserError, match=message):
             Line().train(checkpoints=checkpoints, **changes)
@@ -161,20 +161,16 @@ def test_a_pretrainer_resumes_with_its_memory_split_anew_and_scores_at_the_same_
     assert_close(*(dict(enumerate(each.get_weights())) for each in (second, first)))
 
 
-def test_finetune_resumes_with_its_scores(tmp_path, monkeypatch):
+def test_finetune_resumes_with_its_scores(tmp_path, monkeypatch, eagerly):
     xe.TextEncoder.from_pretrained(untrained("ernie", dropout=0.2)).save_pretrained(tmp_path / "base")
     rows = [json.dumps({"text": text, "label": label}) for text, label in zip(*labelled(8), strict=True)]
     (table := tmp_path / "rows.jsonl").write_text("\n".join(rows))
     run = FineTuningRun("classify", str(tmp_path / "base"), table, tmp_path / "whole", table, batch_size=4)
-    compile_graph = xe.TextClassifier.compile
 
     def review(model, rows, seen):
         return Review({"accuracy": -float(np.abs(model.head.out.bias.numpy()).sum())}, [("a", "b")], [])
 
     monkeypatch.setattr(xe.TextClassifier, "review", review)
-    monkeypatch.setattr(
-        xe.TextClassifier, "compile", lambda *x, **k: compile_graph(*x, **k, run_eagerly=True)
-    )
     scores, broken = finetune(run), replace(run, out=tmp_path / "broken")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(ShowProgress, "on_train_batch_end", stop_at(3).on_train_batch_end)
@@ -183,7 +179,7 @@ def test_finetune_resumes_with_its_scores(tmp_path, monkeypatch):
         finetune(replace(broken, seed=1))
 
     assert finetune(broken) == scores
-    assert read_record(broken.out) == read_record(run.out) and len(read_record(run.out).scores) == 3
+    assert read_record(broken.out) == read_record(run.out) and len(read_record(run.out).scores) == 1
     assert_close(*(read_tensors(each.out / "weights.safetensors") for each in (broken, run)), tolerance=0)
     assert {path.name for path in broken.out.iterdir()} == {path.name for path in run.out.iterdir()}
     assert not (run.out / "unfinished").exists()

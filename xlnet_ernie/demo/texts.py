@@ -1,4 +1,4 @@
-"""The demo's data: Python's help topics and docstrings, labelled by the part of the library they are from."""
+"""The demo's data: Python's docstrings, labelled by the part of the library they are from."""
 
 import ast
 import json
@@ -7,9 +7,9 @@ import sysconfig
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from pydoc_data.topics import topics
 from typing import NamedTuple
 
+from xlnet_ernie.data.repeats import normalised
 from xlnet_ernie.errors import UserError
 
 AREAS = {
@@ -18,11 +18,8 @@ AREAS = {
     "internet": "http urllib email smtplib imaplib ftplib poplib xmlrpc wsgiref ipaddress",
     "numbers": "statistics fractions random numbers _pydecimal",
 }
-UNLABELLED = (
-    "argparse collections configparser difflib doctest importlib inspect json logging typing unittest"
-)
-HELD_OUT_ONE_IN, LABELS_PER_AREA = 4, 20
-MIN_WORDS, MAX_WORDS = 6, 40
+HELD_OUT_ONE_IN, LABELS_PER_AREA = 4, 25
+MIN_WORDS, MAX_WORDS = 6, 24
 
 
 class DemoFiles(NamedTuple):
@@ -34,26 +31,21 @@ class DemoFiles(NamedTuple):
 
 def write_files(folder: Path) -> DemoFiles:
     """A corpus, texts to classify, and a few of those with labels. No held-out text is in the other files."""
-    documents = [{"title": title, "text": text} for title, text in topics.items()]
+    documents: list[dict[str, str]] = []
     train: list[dict[str, str]] = []
     held_out: list[dict[str, str]] = []
     seen: set[str] = set()
     rng = random.Random(0)
-    for area, packages in [*AREAS.items(), ("", UNLABELLED)]:
+    for area, packages in AREAS.items():
         for module, docstrings in _modules(packages.split()):
-            kept = []
-            for docstring in docstrings:
-                opening = " ".join(docstring.split()[:MAX_WORDS])
-                if opening in seen:
-                    continue
-                seen.add(opening)
-                labelled = area and len(opening.split()) >= MIN_WORDS
-                side = held_out if labelled and rng.randrange(HELD_OUT_ONE_IN) == 0 else train
-                if labelled:
+            before = len(train)
+            for words in map(str.split, docstrings):
+                opening = " ".join(words[:MAX_WORDS])
+                if len(words) >= MIN_WORDS and (key := normalised(opening)) not in seen:
+                    seen.add(key)
+                    side = held_out if rng.randrange(HELD_OUT_ONE_IN) == 0 else train
                     side.append({"text": opening, "label": area})
-                if side is train:
-                    kept.append(" ".join(docstring.split()))
-            documents.append({"title": module, "text": "\n".join(kept)})
+            documents.append({"title": module, "text": "\n".join(row["text"] for row in train[before:])})
     if {row["label"] for row in held_out} != set(AREAS):
         raise UserError("the demo reads the standard library's source files, and this Python has none")
     rng.shuffle(held_out)

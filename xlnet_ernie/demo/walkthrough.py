@@ -26,12 +26,8 @@ RECIPE = Recipe(
     vocab_size=2_000,
     length=64,
     mem_len=32,
-    tasks=(
-        "permutation_lm",
-        {"name": "knowledge_masking", "share": 0.5},
-        {"name": "capitalization", "share": 0.25},
-    ),
-    steps=1_400,
+    tasks=("permutation_lm", {"name": "knowledge_masking", "share": 0.5}),
+    steps=1_500,
     evaluations=2,
 )
 
@@ -51,16 +47,16 @@ class Outcome(NamedTuple):
     answers: list[Answer]  # from the server, for every held-out docstring
 
 
-def run_demo(folder: Path, recipe: Recipe = RECIPE, epochs: int | None = None) -> Outcome:
-    log.info("1/5  Pre-training a tiny XLNet on Python's help topics and docstrings")
+def run_demo(folder: Path) -> Outcome:
+    log.info("1/5  Pre-training a tiny XLNet on Python's docstrings")
     files = write_files(folder)
     corpus = Corpus(files.corpus)
-    run = RunFolder(folder / "pretrained", recipe, corpus.fingerprint)
+    run = RunFolder(folder / "pretrained", RECIPE, corpus.fingerprint)
     with run.opened():
-        pretraining = pretrain(corpus, run, recipe)
+        pretraining = pretrain(corpus, run, RECIPE)
 
     log.info("\n2/5  Teaching it where a docstring is from, with a few labels and the unlabelled ones")
-    tuning = FineTuningRun("classify", str(run.path), files.train, folder / "classifier", epochs=epochs)
+    tuning = FineTuningRun("classify", str(run.path), files.train, folder / "classifier")
     finetune(replace(tuning, unlabelled=[str(files.unlabelled)]))
 
     log.info("\n3/5  The same model with those labels alone, to compare")

@@ -7,6 +7,8 @@ from xlnet_ernie.runtime.signature import Row
 from xlnet_ernie.text.tokenizer import Tokenizer
 
 SCARCE_ROWS, SCARCE_PER_LABEL = 2_000, 100
+# A higher rate rewrites the encoder in a few steps. A head that was fitted to it would then magnify the loss.
+GENTLE_RATE = 1e-3
 SHORT_WINDOWS = (128, 256)
 ROWS_MEASURED = 50  # the longest by their characters
 
@@ -16,9 +18,9 @@ def is_scarce(rows: int, labels: int) -> bool:
     return rows < max(SCARCE_ROWS, SCARCE_PER_LABEL * labels)
 
 
-def default_rate(width: int) -> float:
+def default_rate(width: int, most: float = GENTLE_RATE) -> float:
     """The papers' 3e-5 at a width of 768. Narrower models need more: 8.5e-5 at 384, and 4.4e-4 at 128."""
-    return 3e-5 * (768 / width) ** 1.5
+    return min(3e-5 * (768 / width) ** 1.5, most)
 
 
 def default_batch_size(rows: int) -> int:
@@ -31,7 +33,7 @@ def default_epochs(batches: int, width: int) -> int:
 
 
 def self_training_steps(batches: int, width: int) -> int:
-    """Of one round: enough steps, if they are from half an epoch to three."""
+    """Enough steps, if they are from half an epoch to three."""
     return min(max(_enough_steps(width), batches // 2), 3 * batches)
 
 

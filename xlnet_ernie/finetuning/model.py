@@ -16,7 +16,7 @@ from xlnet_ernie.checkpoints.loading import Pretrained, load_checkpoint
 from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.errors import UserError, suggest
 from xlnet_ernie.finetuning.catalog import BUILT_IN, TaskSpec, head_type, members, stored_head_type
-from xlnet_ernie.finetuning.defaults import default_rate
+from xlnet_ernie.finetuning.defaults import GENTLE_RATE, default_rate
 from xlnet_ernie.finetuning.divergence import StopIfDiverged
 from xlnet_ernie.finetuning.head import Head, Mistake, Outputs, SentenceHead
 from xlnet_ernie.layers.basic import Tensor, serializable
@@ -29,6 +29,7 @@ from xlnet_ernie.runtime.signature import Row, Signature, with_values
 from xlnet_ernie.text.tokenizer import Tokenizer
 from xlnet_ernie.training.batches import RowBatches, rows_behind, unshuffled
 from xlnet_ernie.training.fitting import FittedModel
+from xlnet_ernie.training.keras_hooks import peak_rate
 from xlnet_ernie.training.optimizer import adamw
 from xlnet_ernie.training.resuming import Checkpoints
 
@@ -287,7 +288,9 @@ class TaskModel(TextEncoder, FittedModel):
         head, source = self.head, rows_behind(x)
         if source is not None and self.compiled and isinstance(x.element_spec, tuple):
             if head.is_new and head.trainable_weights:
-                head.fit_frozen(source)
+                random = head.get_weights()
+                if head.fit_frozen(source) and peak_rate(self.optimizer) > 1.001 * GENTLE_RATE:  # in float32
+                    head.set_weights(random)
             if kwargs.get("class_weight") is None:
                 x = head.for_training(x)
         else:

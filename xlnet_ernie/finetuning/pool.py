@@ -13,7 +13,7 @@ from xlnet_ernie.runtime.signature import Row
 
 log = logging.getLogger(__name__)
 
-TEXTS_PER_ROUND, ROUNDS = 10_000, 2
+MOST_TEXTS = 20_000
 MOST_UNKNOWN = 0.2  # of one text's tokens
 TEXTS_PER_CALL = 500
 
@@ -26,7 +26,7 @@ def read_pool(
         what = "pairs" if head.task == "classify" else head.task
         raise UserError(f"--unlabelled is for classify on single texts and for tag, not for {what}")
     without = (row["text"] for row in labelled)
-    pool = sample_texts(sources, ROUNDS * TEXTS_PER_ROUND, seed=seed, text=text, without=without)
+    pool = sample_texts(sources, MOST_TEXTS, seed=seed, text=text, without=without)
     tokenizer, texts = head.encoder.tokenizer, []
     for start in range(0, len(pool.texts), TEXTS_PER_CALL):
         some = pool.texts[start : start + TEXTS_PER_CALL]

@@ -51,6 +51,7 @@ log = logging.getLogger(__name__)
 
 CURVE_POINTS = 200
 MISTAKES_KEPT = 20
+TELLING_ROWS = 5  # of a class, for it to matter that none is predicted
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ def _as_version_1(run: FineTuningRun, task: type[Head], start: Checkpoint) -> Fi
         pooling="cls" if issubclass(task, SentenceHead) else None,
         epochs=run.epochs or 3,
         batch_size=run.batch_size or 32,
-        learning_rate=run.learning_rate or default_rate(start.config.width),
+        learning_rate=run.learning_rate or default_rate(start.config.width, math.inf),
         max_length=run.max_length or (earlier.max_length if earlier else checked_length(limit, None)),
         max_windows=run.max_windows or (earlier.max_windows if earlier else None),
     )
@@ -221,8 +222,10 @@ def _review(model: TaskModel, sides: _Sides, stages: Stages) -> Review:
     else:
         return Review({}, [], [])
     if unused := review.never_predicted():
-        rows = f"{review.metrics['rows']:,}"
-        log.warning("Never predicted on the %s rows scored: %s", rows, ", ".join(map(repr, unused)))
+        few = all(review.classes[label]["rows"] < TELLING_ROWS for label in unused)
+        message = "Never predicted on the %s rows scored" + ", which hold few of each" * few + ": %s"
+        level = logging.INFO if few else logging.WARNING
+        log.log(level, message, f"{review.metrics['rows']:,}", ", ".join(map(repr, unused)))
     return review
 
 

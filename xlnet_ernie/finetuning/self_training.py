@@ -16,8 +16,9 @@ from xlnet_ernie.text.tokenizer import SpecialIds
 log = logging.getLogger(__name__)
 
 FEWEST_TEXTS, LEAST_ALIKE = 20, 0.1  # the second is a share of the pool
-NEIGHBOURS = 10
-FROM_NEIGHBOURS = 0.8  # the rest of a text's label is its own
+NEIGHBOURS = 15
+ONE_SIDED = 0.1  # the weight of a link, beside 1 more where both texts choose it
+FROM_NEIGHBOURS = 0.85  # the rest of a text's label is its own
 SPREADING_STEPS = 20
 SHARPNESS = 3
 LABELLED_SHARE = 0.2  # Labelled rows are repeated until they are about this share of all,
@@ -42,7 +43,7 @@ def propagated(states: np.ndarray, probabilities: np.ndarray, trust: np.ndarray)
     directions = normalize(states - states.mean(axis=0))
     graph = kneighbors_graph(directions, min(NEIGHBOURS, len(states) - 1), mode="distance")
     graph.data = np.maximum(1 - graph.data**2 / 2, 0) ** 3  # of the cosine
-    graph += graph.T
+    graph = graph.minimum(graph.T) + ONE_SIDED * (graph + graph.T)
     scale = sparse.diags(np.maximum(np.asarray(graph.sum(axis=1)).ravel(), 1e-12) ** -0.5)
     graph = scale @ graph @ scale
     # The column of ones collects each row's total weight.
@@ -55,7 +56,7 @@ def propagated(states: np.ndarray, probabilities: np.ndarray, trust: np.ndarray)
 def soft_targets(probabilities: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """Sharper probabilities [N, C], each row times its highest, so that a doubtful row counts for less.
 
-    The classes' sizes are first moved half way to the `prior`, or a favoured class would grow each round.
+    The classes' sizes are first moved half way to the `prior`, or a favoured class would grow.
     Going all the way would harm text whose classes are mixed otherwise than the labelled rows'.
     """
     aligned = probabilities * np.sqrt(prior / np.maximum(probabilities.mean(axis=0), 1e-9))

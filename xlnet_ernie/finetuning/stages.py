@@ -2,10 +2,10 @@
 
     frozen encoder         a linear head alone, which is the baseline and the start of the next stage
     fine-tuned             the whole model, on the labelled rows
-    with unlabelled text   one round of self-training
+    with unlabelled text   self-training
 
-Each is scored on validation rows. If labels are scarce, the stage that won is then run on those rows too.
-Every stage follows from the ones before, so a run resumes by finding their checkpoints in turn.
+Each is scored on validation rows. If labels are scarce, the stages up to the one that won are then run
+again with those rows too. Each follows from those before, so a run resumes by finding their checkpoints.
 """
 
 import logging
@@ -21,10 +21,9 @@ import tensorflow as tf
 from xlnet_ernie.checkpoints.record import Candidate
 from xlnet_ernie.checkpoints.store import Store
 from xlnet_ernie.finetuning.comparison import Estimate, blocks_of, estimate
-from xlnet_ernie.finetuning.defaults import self_training_steps
+from xlnet_ernie.finetuning.defaults import GENTLE_RATE, self_training_steps
 from xlnet_ernie.finetuning.head import Outputs
 from xlnet_ernie.finetuning.model import TaskModel
-from xlnet_ernie.finetuning.pool import TEXTS_PER_ROUND
 from xlnet_ernie.runtime.signature import Row
 from xlnet_ernie.training.callbacks import ShowProgress, StepLosses
 from xlnet_ernie.training.optimizer import optimizer
@@ -76,6 +75,7 @@ class Stages:
         self._model, self._head, self._fitting, self._epochs = model, model.head, fitting, epochs
         self._tried: dict[str, _Tried] = {}
         self._stores: list[Store] = []
+        self._first_head = self._head.get_weights()
 
     def run(
         self, training: Labelled, validation: Sequence[Row], everything: Labelled | None, pool: Sequence[Row]
@@ -83,29 +83,28 @@ class Stages:
         """`everything` is the training and the validation rows together, if the model should learn both."""
         model, head = self._model, self._head
         is_new, start = head.is_new, model.get_weights() if everything else []
-        self._training, self._validation, self._refits = training, validation, everything is not None
+        self._training, self._validation = training, validation
         self._held_out = head.held_out(validation) if validation else None
 
         if not is_new or head.fit_frozen(training.batches.source):
             self._try(FROZEN if is_new else UNCHANGED)
         self._fine_tune("Fine-tuning", training, more=bool(everything or pool), watch=not everything)
         self._try(TUNED)
-        if pool and self._self_train("Self-training", training, pool[:TEXTS_PER_ROUND], self._calibration()):
+        before = self._calibration() if pool else None
+        if pool and self._self_train("Self-training", training, pool, before, more=everything is not None):
             self._try(SELF_TRAINED)
         kept = self._choose() if validation else None
         calibration = self._calibration()
 
         if everything:
             log.info("Now training on all %s labelled rows.", f"{len(everything.rows):,}")
+            model.set_weights(start)
+            if is_new:
+                head.fit_frozen(everything.batches.source)
+            if kept in (TUNED, SELF_TRAINED):
+                self._fine_tune("Fine-tuning on all rows", everything, more=kept == SELF_TRAINED)
             if kept == SELF_TRAINED:
-                title, texts = "Self-training on all rows", pool[-TEXTS_PER_ROUND:]
-                kept = kept if self._self_train(title, everything, texts, calibration) else TUNED
-            if kept != SELF_TRAINED:
-                model.set_weights(start)
-                if is_new:
-                    head.fit_frozen(everything.batches.source)
-                if kept == TUNED:
-                    self._fine_tune("Fine-tuning on all rows", everything)
+                self._self_train("Self-training on all rows", everything, pool, before)
         model.conclude((everything or training).batches.source, calibration)
 
     def fit(
@@ -144,6 +143,9 @@ class Stages:
                 store.folder.rmdir()
 
     def _fine_tune(self, title: str, rows: Labelled, more: bool = False, watch: bool = False) -> None:
+        if self._fitting.rate > GENTLE_RATE:
+            self._head.set_weights(self._first_head)
+
         def show(epoch: int, _logs: object) -> None:
             if watch and self._validation and epoch + 1 < self._epochs:
                 score = self._head.score_of(self._validation, self._model.outputs_for(self._validation))
@@ -159,13 +161,15 @@ class Stages:
             [callback],
         )
 
-    def _self_train(self, title: str, rows: Labelled, pool: Sequence[Row], calibration: Any) -> bool:
+    def _self_train(
+        self, title: str, rows: Labelled, pool: Sequence[Row], calibration: Any, more: bool = False
+    ) -> bool:
         """False if the pool has too little to learn from."""
-        seed, size = self._fitting.seed + len(self.ends), self._fitting.pool_batch_size
+        seed, size = self._fitting.seed, self._fitting.pool_batch_size
         if (lesson := self._head.self_training(rows.rows, pool, size, seed, calibration)) is None:
             return False
         steps = self_training_steps(len(lesson.batches), self._model.backbone.config.width)
-        self.fit(title, lesson.batches, steps, lesson.loss, more=self._refits and rows is self._training)
+        self.fit(title, lesson.batches, steps, lesson.loss, more)
         return True
 
     def _calibration(self) -> Any:

@@ -86,7 +86,17 @@ class RowBatches:
         `unshuffled` gives all its rows in order, or only the first `predicted`.
         """
         epochs = count()
-        rows = tf.data.Dataset.from_generator(lambda: self.rows(next(epochs)), output_signature=_ROWS)
+
+        def next_epoch() -> tuple[np.ndarray, np.ndarray]:
+            batches = self.rows(next(epochs))
+            return np.concatenate(batches), np.array(list(map(len, batches)))
+
+        # `from_generator` would make the whole process give freed memory back at once, and fault it in again.
+        def read(_: tf.Tensor) -> tf.data.Dataset:
+            parts = (tf.reshape(x, [-1]) for x in tf.numpy_function(next_epoch, [], [tf.int64, tf.int64]))
+            return tf.data.Dataset.from_tensor_slices(tf.RaggedTensor.from_row_lengths(*parts))
+
+        rows = tf.data.Dataset.range(1).flat_map(tf.autograph.experimental.do_not_convert(read))
         dataset = rows.apply(tf.data.experimental.assert_cardinality(len(self))).map(self.make).prefetch(2)
         dataset.source = self
         if self._shuffle:

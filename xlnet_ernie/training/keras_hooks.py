@@ -75,6 +75,13 @@ def has_schedule(optimizer: keras.Optimizer) -> bool:
     return isinstance(rate, keras.optimizers.schedules.LearningRateSchedule)
 
 
+def peak_rate(optimizer: keras.Optimizer) -> float:
+    """The highest rate of a schedule's first thousands of steps, or the plain one."""
+    if not has_schedule(optimizer):
+        return float(inner(optimizer).learning_rate)
+    return max(float(inner(optimizer)._learning_rate(step)) for step in (0, *(2**n for n in range(14))))
+
+
 def optimized_variables(optimizer: keras.Optimizer | None) -> list[keras.Variable]:
     """The weights that it has state for. Some may have been frozen since it was built."""
     return list(getattr(optimizer, "_trainable_variables", ()))

@@ -11,6 +11,7 @@ from tests.samples import TEXTS, checkpoint, labelled
 from xlnet_ernie.checkpoints.hugging_face.converting import write_hugging_face
 from xlnet_ernie.client.rows import json_rows
 from xlnet_ernie.finetuning.model import model_for
+from xlnet_ernie.finetuning.tasks.classify.scoring import calibration_error
 
 LABELS = ["water", "岩石", "season"]
 
@@ -39,7 +40,9 @@ def test_metrics_equal_their_definitions(trained):
     texts = ["river", "river", "river", "stone", "stone " * 30]
     true = ["water", "water", "岩石", "岩石", "岩石"]
     scores = trained.score([{"text": text, "label": label} for text, label in zip(texts, true, strict=True)])
-    assert scores == pytest.approx({"accuracy": 4 / 5, "f1": 4 / 5, "mcc": 4 / 6, "rows": 5, "truncated": 1})
+    expected = {"accuracy": 4 / 5, "balanced_accuracy": 5 / 6, "f1": 4 / 5, "mcc": 4 / 6}
+    expected["ece"] = calibration_error(trained.classify(texts)["confidence"], np.array([1, 1, 0, 1, 1]))
+    assert scores == pytest.approx(expected | {"rows": 5, "truncated": 1})
 
 
 def test_folders_and_keras_files_keep_the_model(trained, tmp_path):
@@ -130,7 +133,9 @@ def test_any_number_of_labels(tmp_path):
 
     review = model.review([{"text": "我 海", "label": some} for some in (["water"], ["water", "岩石"])])
     expected = {"accuracy": 1 / 2, "f1": 1 / 2, "micro_f1": 4 / 5, "mcc": 0.5**0.5, "rows": 2, "truncated": 0}
-    assert review.metrics == pytest.approx(expected)
+    assert review.metrics == pytest.approx(
+        expected | {"ece": 1 - model.classify(["我 海"])["confidence"][0]}, abs=1e-6
+    )
     assert [mistake[:3] for mistake in review.mistakes] == [("我 海", "water, 岩石", "water")]
     with pytest.raises(xe.UserError, match="not zeros and ones"):
         model.dataset(["a"], [[0, 1, 1]])

@@ -26,7 +26,7 @@ def rows_of(texts, scores):
 
 @pytest.fixture(scope="module")
 def trained():
-    model = xe.TextRegressor.from_pretrained(untrained("ernie"), max_length=48)
+    model = xe.TextRegressor.from_pretrained(untrained("ernie"), max_length=48, pooling="cls")
     return train(model, model.dataset(*priced(160, 0), batch_size=16), epochs=10)
 
 

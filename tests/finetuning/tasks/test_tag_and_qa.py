@@ -85,6 +85,7 @@ def test_an_exported_tagger_finds_whole_entities_wherever_windows_end(tagger, tm
     assert outputs["ends"][:-1].tolist() == [[len(text) + 4, len(text) + 13] for text in openings]
     assert not outputs["truncated"].any()
     assert all(len(values) == len(ODD_TEXTS) for values in served(text=ODD_TEXTS).values())
+    assert outputs["texts"].tolist() == [["北京大学".encode(), b"77"]] * len(openings) + [[b"", b""]]
     assert served(text=[""])["labels"].shape == (1, 0)
     assert all(len(values) == 0 for values in served(text=[]).values())
 
