@@ -73,7 +73,7 @@ def state_after(step):
     found, advance = {}, Trainer.advance
 
     def watched(trainer):
-        if trainer.step == step:
+        if trainer.step == step and not found:  # a later stage counts its steps anew
             found.update(of_trainer(trainer))
         return advance(trainer)
 

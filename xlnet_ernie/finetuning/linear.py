@@ -20,7 +20,7 @@ class Fit(NamedTuple):
 
     @classmethod
     def of(cls, layer: Linear) -> "Fit":
-        return cls(layer.kernel.numpy(), layer.bias.numpy())
+        return cls(*layer.get_weights())
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
         return states @ self.kernel + self.bias

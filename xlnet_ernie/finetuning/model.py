@@ -141,8 +141,9 @@ class TaskModel(TextEncoder, FittedModel):
             window = {key: settings.pop(key, getattr(self, key)) for key in ("max_length", "max_windows")}
             with self.replicas.strategy.scope():
                 view = EncoderView(self.backbone, self.tokenizer, **window)
-                head = head_type(head)(view, name=name, **settings)
-            head.mark_new()
+                made = head_type(head)(view, name=name, **settings)
+            made.mark_new()
+            head = made
         if isinstance(head, Head):
             head.name = name
         if self.heads and name in ("serving_default", "embed"):

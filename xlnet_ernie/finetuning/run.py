@@ -170,8 +170,8 @@ def _train(model: TaskModel, sides: _Sides, run: FineTuningRun, version_1: bool)
     log.info("%d epochs at a rate of %.2g, in windows of %d tokens.", epochs, rate, model.max_length)
     log.info(replicas.describe(batch_size, run.accumulate))
 
-    chosen = {"layer_decay": run.layer_decay, "batch_size": batch_size, "epochs": epochs, "seed": run.seed}
-    chosen |= {"max_length": model.max_length, "max_windows": model.max_windows}
+    chosen: dict[str, Any] = {"layer_decay": run.layer_decay, "batch_size": batch_size, "epochs": epochs}
+    chosen |= {"seed": run.seed, "max_length": model.max_length, "max_windows": model.max_windows}
     chosen |= {"pooling": head.pooling} if isinstance(head, SentenceHead) else {}
     fixed = {  # what a resumed run may not change
         "from": os.path.normpath(run.start_from),

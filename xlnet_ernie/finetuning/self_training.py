@@ -21,6 +21,7 @@ ONE_SIDED = 0.1  # the weight of a link, beside 1 more where both texts choose i
 FROM_NEIGHBOURS = 0.85  # the rest of a text's label is its own
 SPREADING_STEPS = 20
 SHARPNESS = 3
+NOISE = 0.1  # the share of tokens that are dropped
 LABELLED_SHARE = 0.2  # Labelled rows are repeated until they are about this share of all,
 MOST_REPEATS = 20  # or this often.
 

@@ -47,7 +47,9 @@ def suggest_texts(
         multi_label = "selected" in model.answer("serving_default", text=texts[:1])
         places = most_doubtful(probabilities, count, multi_label)
     covered = labelled[:: len(labelled) // LABELLED_TEXTS + 1]
-    vectors = _outputs(model, "embed", "embedding", [*(texts[at] for at in places), *covered], "Embedding")
+    vectors = _outputs(
+        model, "embed", "embedding", [*(texts[int(at)] for at in places), *covered], "Embedding"
+    )
     rows: list[dict[str, Any]] = []
     for at in places[most_typical(vectors[: len(places)], count, vectors[len(places) :])]:
         rows.append({"text": texts[at], "label": None})

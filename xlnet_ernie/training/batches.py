@@ -47,7 +47,8 @@ class RowBatches:
                 f"a dataset needs texts and a positive batch size, not {len(lengths)} and {batch_size}"
             )
         self.make = tf.function(make, input_signature=[_ROWS], autograph=False)
-        self.lengths, self.targets, self.seed = np.asarray(lengths), targets, abs(seed)
+        self.lengths, self.seed = np.asarray(lengths), abs(seed)
+        self.targets = np.zeros(0) if targets is None else targets
         self._size, self._shuffle = batch_size, shuffle
         self._keys = self.lengths if by_length else np.zeros_like(self.lengths)
         if shuffle and targets is not None:
@@ -74,7 +75,7 @@ class RowBatches:
     def sample(self, most: int, evenly: bool = False) -> np.ndarray:
         """The numbers of up to `most` rows, in order. `evenly` draws each of the targets in turn."""
         order = np.random.default_rng(self.seed).permutation(len(self.lengths))
-        if evenly and self.targets is not None:
+        if evenly:
             order = order[np.argsort(self.targets[order], kind="stable")]
             turns = np.arange(len(order)) - np.searchsorted(self.targets[order], self.targets[order])
             order = order[np.argsort(turns, kind="stable")]

@@ -9,6 +9,11 @@ CALIBRATION_BINS = 15
 COVERAGE_POINTS = 50
 
 
+def members_of(classes: int, targets: np.ndarray) -> np.ndarray:
+    """[N, C]: 1 where a row has a class."""
+    return targets if targets.ndim == 2 else (targets[:, None] == np.arange(classes)).astype(np.float32)
+
+
 def overall(true: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     from sklearn import metrics
 

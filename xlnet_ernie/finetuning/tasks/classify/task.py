@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -27,12 +26,7 @@ from xlnet_ernie.finetuning.linear import Fit, logistic
 from xlnet_ernie.finetuning.model import TaskModel
 from xlnet_ernie.finetuning.rows import Rows
 from xlnet_ernie.finetuning.self_training import (
-    SHARPNESS,
-    enough_alike,
-    mixture,
-    propagated,
-    soft_cross_entropy,
-    soft_targets,
+    NOISE,
     with_tokens_dropped,
 )
 from xlnet_ernie.finetuning.tasks.classify import scoring
@@ -42,9 +36,10 @@ from xlnet_ernie.finetuning.tasks.classify.confidence import (
     Familiarity,
     calibrated,
     cross_validated,
-    probabilities_of,
 )
 from xlnet_ernie.finetuning.tasks.classify.priors import class_weights, name_texts, names_fit
+from xlnet_ernie.finetuning.tasks.classify.scoring import members_of
+from xlnet_ernie.finetuning.tasks.classify.unlabelled import lesson_for
 from xlnet_ernie.layers.basic import Tensor, serializable
 from xlnet_ernie.models.weights import Weights
 from xlnet_ernie.runtime.encoder import EncoderView
@@ -53,9 +48,7 @@ from xlnet_ernie.runtime.signature import Row, with_values
 from xlnet_ernie.training.batches import RowBatches, mapped, rows_behind
 
 TOP_LABELS = 5
-NOISE = 0.1  # the share of tokens that are dropped where labels are scarce, or are the model's own
 ROWS_FOR_MEANS = 1_000
-SEED_WEIGHT = 3  # of a labelled row, as labels spread among neighbours
 
 
 class _Known:
@@ -191,51 +184,8 @@ class ClassifyHead(SentenceHead):
         seed: int,
         calibration: Calibration | None,
     ) -> Lesson | None:
-        whole = self.source_of(rows)
-        places = whole.sample(max(len(pool), FROZEN_ROWS), evenly=not self.multi_label)
-        gold = self._members(whole.targets[places])
-        source = self.source_of([*(rows[at] for at in places), *pool], labelled=False)
-        labelled, unlabelled = np.split(self.summaries(source), [len(gold)])
-        likeness = Familiarity.of(labelled, gold)(unlabelled, 1.0).numpy()
-        alike = np.flatnonzero(likeness >= (calibration.least_likeness if calibration else 0))
-        if not enough_alike(len(alike), len(pool)):
-            return None
-        own = probabilities_of(Fit.of(self.out)(unlabelled[alike]), self.multi_label)
-        states, trust = (
-            np.concatenate([labelled, unlabelled[alike]]),
-            np.repeat([SEED_WEIGHT, 1], [len(gold), len(own)]),
-        )
-        guessed = propagated(states, np.concatenate([gold, own]), trust)[len(gold) :]
-        if self.multi_label:
-            guessed = guessed**SHARPNESS / (guessed**SHARPNESS + (1 - guessed) ** SHARPNESS)
-        else:
-            guessed = soft_targets(guessed, self._members(whole.targets).mean(axis=0))
-        targets = np.concatenate([gold, guessed]).astype(np.float32)
-        self._refit(states, targets, len(gold))
-        numbers = mixture(len(gold), len(guessed))
-        targets = targets[numbers]
-        numbers = np.concatenate([np.arange(len(gold)), len(gold) + alike])[numbers]
-        table, special = tf.constant(targets), self.encoder.tokenizer.special
-        offsets = -np.log(self._balance(whole), dtype=np.float32)
-
-        def batch(at: tf.Tensor) -> tuple[Any, tf.Tensor]:
-            inputs = source.make(tf.gather(numbers, at))
-            return with_tokens_dropped(inputs, NOISE, special, seed), tf.gather(table, at)
-
-        def loss(wanted: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-            return soft_cross_entropy(wanted, logits + offsets)
-
-        batches = RowBatches(batch, source.lengths[numbers], batch_size, True, seed)
-        return Lesson(batches.dataset(), self.loss() if self.multi_label else loss)
-
-    def _refit(self, states: np.ndarray, targets: np.ndarray, labelled: int) -> None:
-        """The head learns the new targets first, as it did the labels. Only real labels raise the penalty."""
-        if self.multi_label:
-            logistic(states, targets, exclusive=False, labelled=labelled).assign_to(self.out)
-            return
-        certainty = targets.sum(axis=1)
-        weights = certainty * (targets @ np.maximum(targets.sum(axis=0), 1) ** -0.5)
-        logistic(states, targets / certainty[:, None], True, weights, labelled=labelled).assign_to(self.out)
+        least_likeness = calibration.least_likeness if calibration else 0
+        return lesson_for(self, self.multi_label, rows, pool, batch_size, seed, least_likeness)
 
     def held_out(self, rows: Sequence[Row]) -> RowBatches:
         return self.source_of(rows)
@@ -244,7 +194,7 @@ class ClassifyHead(SentenceHead):
         familiarity = (
             Familiarity.of(*self._sample(training, ROWS_FOR_MEANS)) if training else self._known.familiarity
         )
-        states, members = self.summaries(held_out), self._members(held_out.targets)
+        states, members = self.summaries(held_out), members_of(self.units, held_out.targets)
         weights = self._weights_of(held_out.targets)
         return calibrated(familiarity, states, Fit.of(self.out)(states), members, weights, self.multi_label)
 
@@ -268,12 +218,12 @@ class ClassifyHead(SentenceHead):
     def calibrate(self, calibration: Calibration) -> None:
         Fit(*(values / calibration.temperature for values in Fit.of(self.out))).assign_to(self.out)
         if familiarity := self._known.familiarity:
-            self._remember(familiarity._replace(threshold=np.float32(calibration.threshold)))
+            self._remember(familiarity._replace(threshold=np.array(calibration.threshold, np.float32)))
 
     def _sample(self, source: RowBatches, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """The summaries [N, D] and classes [N, C] of that many rows, or of 20 for each class."""
         places = source.sample(max(rows, 20 * len(self.labels)), evenly=not self.multi_label)
-        return self.summaries(source, places), self._members(source.targets[places])
+        return self.summaries(source, places), members_of(self.units, source.targets[places])
 
     def _row_weights(self, source: RowBatches, members: np.ndarray) -> np.ndarray:
         if self.multi_label:
@@ -290,33 +240,6 @@ class ClassifyHead(SentenceHead):
 
     def _weights_of(self, targets: np.ndarray) -> np.ndarray:
         return np.ones(len(targets)) if self.multi_label else self._known.class_weights[targets]
-
-    def _members(self, targets: np.ndarray) -> np.ndarray:
-        if self.multi_label:
-            return targets
-        return (targets[:, None] == np.arange(len(self.labels))).astype(np.float32)
-
-    def loss(self) -> keras.Loss:
-        if self.multi_label:
-            return keras.losses.BinaryCrossentropy(from_logits=True)
-        return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-
-    def training_metrics(self) -> list[Any]:
-        if self.multi_label:
-            return [keras.metrics.BinaryAccuracy(threshold=0.0)]
-        return [keras.metrics.SparseCategoricalAccuracy("accuracy")]
-
-    def targets(self, labels: list[Any]) -> np.ndarray:
-        if not self.multi_label:
-            return np.array([self._class_of(label) for label in labels], np.int32)
-        targets = np.zeros((len(labels), len(self.labels)), np.float32)
-        for number, some in enumerate(labels):
-            listed = [some] if isinstance(some, str) or not isinstance(some, Iterable) else list(some)
-            classes = [self._class_of(label) for label in listed]
-            if len(set(classes)) < len(classes) == len(self.labels):
-                raise UserError(f"row {number} has the labels {some!r}. Give names, not zeros and ones.")
-            targets[number, classes] = 1
-        return targets
 
     # Serving and scoring
 
@@ -374,7 +297,7 @@ class ClassifyHead(SentenceHead):
 
     def _is_right(self, rows: Sequence[Row], outputs: Outputs) -> np.ndarray:
         """Whether each row has its likeliest label."""
-        members = self._members(self.targets([row["label"] for row in rows]))
+        members = members_of(self.units, self.targets([row["label"] for row in rows]))
         return members[np.arange(len(rows)), outputs["probabilities"].argmax(axis=1)] > 0
 
     def confusion_of(self, rows: Sequence[Row], outputs: Outputs) -> list[tuple[str, str]]:

@@ -30,6 +30,7 @@ from xlnet_ernie.finetuning.linear import Fit, logistic
 from xlnet_ernie.finetuning.model import TaskModel
 from xlnet_ernie.finetuning.rows import Rows
 from xlnet_ernie.finetuning.self_training import (
+    NOISE,
     mixture,
     soft_cross_entropy,
     soft_targets,
@@ -58,7 +59,6 @@ from xlnet_ernie.training.batches import RowBatches
 log = logging.getLogger(__name__)
 
 FROZEN_TOKENS = 20_000  # that a linear head is fitted to
-NOISE = 0.1  # the share of tokens that self-training drops
 _UNTAGGED = -1  # special tokens and padding
 _FIELDS = ("start", "end", "label")  # of an entity in a row
 
@@ -213,7 +213,8 @@ class TagHead(Head):
     def _probabilities(self, features: Features) -> np.ndarray:
         """[N, 2K + 1] for the positions of all windows, end to end."""
         lengths, linear = features["token_ids"].row_lengths().numpy(), Fit.of(self.out)
-        source, found = RowBatches(lambda places: padded(features, places), lengths, 1), {}
+        source = RowBatches(lambda places: padded(features, places), lengths, 1)
+        found: dict[int, np.ndarray] = {}
         with Progress("Encoding", len(lengths), "windows", brief=True) as progress:
             for some, states, _ in self.frozen_states(source, np.arange(len(lengths))):
                 found |= {
