@@ -43,6 +43,8 @@ def test_a_sample_reaches_the_rarest_class():
     targets = np.repeat([0, 1, 2], [5000, 2, 700])
     places = RowBatches(lambda rows: rows, np.ones(5702), 8, targets=targets).sample(30, evenly=True)
     assert list(np.bincount(targets[places])) == [14, 2, 14]
+    several = RowBatches(lambda rows: rows, np.ones(5702), 8, targets=np.eye(3)[targets])
+    assert np.bincount(targets[several.sample(30, evenly=True)])[1] == 2
 
 
 def test_names_are_used_only_if_they_say_something():

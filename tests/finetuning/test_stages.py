@@ -63,7 +63,7 @@ def test_unlabelled_text_that_hurts_is_left_out(run, monkeypatch, caplog):
 
 
 def test_a_run_stopped_in_self_training_ends_as_an_unbroken_one(run, monkeypatch):
-    score_as(monkeypatch, 0.5, 0.6, 0.7, 0.5, 0.6, 0.5, 0.6, 0.7)
+    score_as(monkeypatch, 0.5, 0.6, 0.7, 0.5, 0.6, 0.7)
     review, broken = finetune(run), replace(run, out=run.out.with_name("broken"))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(ShowProgress, "on_train_batch_end", stop_at(4).on_train_batch_end)
@@ -126,6 +126,17 @@ def test_unlabelled_text_that_is_of_no_use_is_refused(run, pool, changes, proble
     run.train.with_name("pool.txt").write_text(pool)
     with pytest.raises(xe.UserError, match=problem):
         finetune(replace(run, **changes))
+
+
+def test_a_learnt_class_that_the_file_lacks_is_not_trained_away(run):
+    xe.TextClassifier.from_pretrained(run.start_from, ["old", *set(LABELS)]).save_pretrained(
+        run.out / "tuned"
+    )
+    further = replace(run, start_from=str(run.out / "tuned"), out=run.out / "further")
+    with pytest.raises(xe.UserError, match="no row of 'old'"):
+        finetune(further)
+    finetune(replace(further, unlabelled=(), precision="mixed_bfloat16"))
+    assert [each.name for each in read_record(further.out).candidates] == ["fine-tuned"]
 
 
 def test_ordinary_fit_starts_from_a_linear_head_and_finds_a_rare_class(tmp_path):

@@ -33,6 +33,7 @@ def estimate(head: Head, rows: Sequence[Row], outputs: Outputs, blocks: Sequence
 
     score = head.score_of(rows, outputs)
     others = np.array([score_without(block) for block in blocks] if len(blocks) > 1 else [score])
+    others = np.where(np.isfinite(others), others, score)  # as for an AUC, without its only positive row
     error, reach = _standard_error(others), stats.t.ppf(0.975, max(len(blocks) - 1, 1))
     if head.main_metric not in FRACTIONS:
         return Estimate(score, score - reach * error, score + reach * error, others)

@@ -137,6 +137,10 @@ class Head(keras.Layer):
         """What a row has in common with its repeats: its normalised texts, in any order."""
         return tuple(sorted(map(normalised, self.signature().texts_of(row))))
 
+    def lacking(self, rows: Iterable[Row]) -> set[str]:
+        """The labels that an earlier training gave the head, and that none of the rows has."""
+        return set(self.labels).difference(str(label) for row in rows for label in self.labels_of(row))
+
     def split_key(self, row: Row) -> Hashable:
         """What a row shares with those that must stay on its side of a split."""
         if (group := self.group_of(row)) is None:
@@ -252,6 +256,9 @@ class Head(keras.Layer):
     def calibration(self, training: RowBatches, held_out: RowBatches) -> Any:
         """What rows that were not trained on tell about the model as it is now."""
         return None
+
+    def calibrate(self, calibration: Any) -> None:
+        """Apply what `calibration` found."""
 
     def conclude(self, training: RowBatches | None, calibration: Any = None) -> bool:
         """Settle what is served but not learnt by gradients, if anything. `training` is None if unknown."""

@@ -265,8 +265,10 @@ class TaskModel(TextEncoder, FittedModel):
         super().compile(optimizer=optimizer, loss=loss, metrics=metrics, **kwargs)
         for head in self.task_heads().values():
             head.static_shapes = self.static_shapes
-        windows = self.head.encoder.max_windows if isinstance(self.head, SentenceHead) else 1
-        if windows > 1 and (self.static_shapes or self.backbone.recompute):
+        self.check_windows(self.static_shapes or self.backbone.recompute)
+
+    def check_windows(self, only_one: bool) -> None:
+        if only_one and isinstance(self.head, SentenceHead) and self.head.encoder.max_windows > 1:
             raise UserError("XLA, TPUs and recomputation work on one window only: leave out max_windows")
 
     def compute_loss(

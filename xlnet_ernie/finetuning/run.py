@@ -156,7 +156,13 @@ def _head_settings(run: FineTuningRun, task: type[Head], start: Checkpoint, rows
 def _train(model: TaskModel, sides: _Sides, run: FineTuningRun, version_1: bool) -> Review:
     head, replicas, width = model.head, model.replicas, model.backbone.config.width
     replicas.check(run.precision, run.xla)
+    model.check_windows(bool(run.xla) or run.recompute or replicas.on_tpu)
     rows, labelled = sides.everything or sides.training, chain(sides.training, sides.validation, sides.test)
+    if run.unlabelled and (lacking := head.lacking(rows)):
+        problem = (
+            f"the file has no row of {min(lacking)!r}, which the model has learnt, and self-training would"
+        )
+        raise UserError(f"{problem} unlearn it. Add some, leave out --unlabelled, or pass --new-head.")
     pool = read_pool(head, run.unlabelled, labelled, run.unlabelled_text, run.seed) if run.unlabelled else []
     batch_size = run.batch_size or default_batch_size(len(rows))
     last = first = Labelled(rows, head.batches(rows, batch_size, seed=run.seed))

@@ -20,23 +20,20 @@ import tensorflow as tf
 
 from xlnet_ernie.checkpoints.record import Candidate
 from xlnet_ernie.checkpoints.store import Store
-from xlnet_ernie.finetuning.comparison import Estimate, blocks_of, estimate
+from xlnet_ernie.errors import UserError
+from xlnet_ernie.finetuning.comparison import blocks_of, estimate
 from xlnet_ernie.finetuning.defaults import GENTLE_RATE, self_training_steps
 from xlnet_ernie.finetuning.head import Outputs
 from xlnet_ernie.finetuning.model import TaskModel
 from xlnet_ernie.runtime.signature import Row
+from xlnet_ernie.training.batches import rows_behind
 from xlnet_ernie.training.callbacks import ShowProgress, StepLosses
 from xlnet_ernie.training.optimizer import optimizer
-from xlnet_ernie.training.resuming import Checkpoints
+from xlnet_ernie.training.resuming import ADVICE, Checkpoints
 
 log = logging.getLogger(__name__)
 
-FROZEN, UNCHANGED, TUNED, SELF_TRAINED = (
-    "frozen encoder",
-    "starting model",
-    "fine-tuned",
-    "with unlabelled text",
-)
+FROZEN, TUNED, SELF_TRAINED = "frozen encoder", "fine-tuned", "with unlabelled text"
 
 
 class Fitting(NamedTuple):
@@ -59,7 +56,6 @@ class Labelled(NamedTuple):
 
 
 class _Tried(NamedTuple):
-    estimate: Estimate
     outputs: Outputs
     weights: list[np.ndarray]
 
@@ -83,29 +79,35 @@ class Stages:
         """`everything` is the training and the validation rows together, if the model should learn both."""
         model, head = self._model, self._head
         is_new, start = head.is_new, model.get_weights() if everything else []
+        self._starts_fitted = is_new and self._fitting.rate <= GENTLE_RATE
         self._training, self._validation = training, validation
         self._held_out = head.held_out(validation) if validation else None
 
-        if not is_new or head.fit_frozen(training.batches.source):
-            self._try(FROZEN if is_new else UNCHANGED)
+        # A baseline would have to forget the labels that the rows lack.
+        if (is_new or not head.lacking(training.rows)) and self._fit_frozen(training):
+            self._try(FROZEN)
         self._fine_tune("Fine-tuning", training, more=bool(everything or pool), watch=not everything)
         self._try(TUNED)
         before = self._calibration() if pool else None
         if pool and self._self_train("Self-training", training, pool, before, more=everything is not None):
             self._try(SELF_TRAINED)
         kept = self._choose() if validation else None
-        calibration = self._calibration()
+        if calibration := self._calibration():  # so that the report's thresholds are those of the saved model
+            untempered = head.get_weights()
+            head.calibrate(calibration)
+            self.outputs = model.outputs_for(validation)
+            head.set_weights(untempered)
 
         if everything:
             log.info("Now training on all %s labelled rows.", f"{len(everything.rows):,}")
             model.set_weights(start)
-            if is_new:
-                head.fit_frozen(everything.batches.source)
+            if is_new or kept == FROZEN:
+                self._fit_frozen(everything)
             if kept in (TUNED, SELF_TRAINED):
                 self._fine_tune("Fine-tuning on all rows", everything, more=kept == SELF_TRAINED)
             if kept == SELF_TRAINED:
                 self._self_train("Self-training on all rows", everything, pool, before)
-        model.conclude((everything or training).batches.source, calibration)
+        model.conclude(rows_behind((everything or training).batches), calibration)
 
     def fit(
         self,
@@ -129,9 +131,16 @@ class Stages:
         losses = StepLosses()
         with ShowProgress(title, steps, lambda: checkpoints.resumed_from) as progress:
             every = [losses, progress, *callbacks]
-            model.fit_as_given(
-                batches, epochs=epochs, steps=steps, verbose=0, callbacks=every, checkpoints=checkpoints
-            )
+            try:
+                model.fit_as_given(
+                    batches, epochs=epochs, steps=steps, verbose=0, callbacks=every, checkpoints=checkpoints
+                )
+            except UserError as error:
+                if (
+                    str(error).endswith(ADVICE) and self.ends and model.is_chief
+                ):  # or they would refuse a new rate
+                    self.remove_checkpoints()
+                raise
         self.losses += losses.losses
         self.ends.append((title, len(self.losses)))
 
@@ -142,8 +151,11 @@ class Stages:
             with suppress(OSError):
                 store.folder.rmdir()
 
+    def _fit_frozen(self, rows: Labelled) -> bool:
+        return (source := rows_behind(rows.batches)) is not None and self._head.fit_frozen(source)
+
     def _fine_tune(self, title: str, rows: Labelled, more: bool = False, watch: bool = False) -> None:
-        if self._fitting.rate > GENTLE_RATE:
+        if not self._starts_fitted:
             self._head.set_weights(self._first_head)
 
         def show(epoch: int, _logs: object) -> None:
@@ -177,13 +189,13 @@ class Stages:
 
     def _try(self, name: str) -> None:
         if rows := self._validation:
-            outputs = self._model.outputs_for(rows)
-            found = estimate(self._head, rows, outputs, blocks_of(self._head, rows))
-            self._tried[name] = _Tried(found, outputs, self._model.get_weights())
+            self._tried[name] = _Tried(self._model.outputs_for(rows), self._model.get_weights())
 
     def _choose(self) -> str:
         """Put the best candidate's weights in the model, and say why. Of two equal ones, the later wins."""
-        estimates = {name: tried.estimate for name, tried in self._tried.items()}
+        head, scored = self._head, self._validation
+        blocks = blocks_of(head, scored)
+        estimates = {name: estimate(head, scored, x.outputs, blocks) for name, x in self._tried.items()}
         trained, verdict = TUNED, ""
         if SELF_TRAINED in estimates:
             # It mostly helps, and by less than a few rows can show. So only a loss beyond chance drops it.
@@ -192,13 +204,15 @@ class Stages:
             effect = "helped" if gain > 2 * error else "made no clear difference on so few rows"
             effect = effect if trained == SELF_TRAINED else "did not help, and is left out"
             verdict = f"\nThe unlabelled text {effect}: {gain:+.3f}" + f" ± {2 * error:.3f}" * (error > 0)
-        first = next(iter(estimates))
-        kept = first if first != TUNED and estimates[first].score > estimates[trained].score else trained
+        kept = trained
+        if FROZEN in estimates and estimates[FROZEN].score > estimates[trained].score:
+            kept = FROZEN if estimates[FROZEN].score > estimates[TUNED].score else TUNED
 
         metric, rows = self._head.score_name, len(self._validation)
         self.candidates = [
             Candidate(name=name, metric=metric, score=score, low=low, high=high, rows=rows, kept=name == kept)
             for name, (score, low, high, _) in estimates.items()
+            if np.isfinite([score, low, high]).all()
         ]
         lines = [
             f"  {x.name:<22}{x.score:.3f}  ({x.low:.3f} to {x.high:.3f}){'  kept' * x.kept}"

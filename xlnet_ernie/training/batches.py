@@ -11,6 +11,7 @@ import tensorflow as tf
 from xlnet_ernie.errors import UserError
 
 BATCHES_PER_POOL = 16  # sorted together
+LEADING_ROWS = 5  # of each label, in a sample
 _ROWS = tf.TensorSpec([None], tf.int64)
 _SAME_BATCHES = ("PrefetchDataset", "CacheDataset", "OptionsDataset", "TakeDataset")  # as their input's first
 _SAME_ROWS = ("PrefetchDataset", "CacheDataset", "OptionsDataset", "RepeatDataset", "ShuffleDataset")
@@ -75,7 +76,13 @@ class RowBatches:
     def sample(self, most: int, evenly: bool = False) -> np.ndarray:
         """The numbers of up to `most` rows, in order. `evenly` draws each of the targets in turn."""
         order = np.random.default_rng(self.seed).permutation(len(self.lengths))
-        if evenly:
+        if evenly and self.targets.ndim == 2:  # zeros and ones: the first rows of each label lead
+            turns = np.full(len(order), len(order))
+            for column in self.targets.T:
+                rows = np.flatnonzero(column[order])
+                turns[rows] = np.minimum(turns[rows], np.arange(len(rows)))
+            order = order[np.argsort(turns >= LEADING_ROWS, kind="stable")]
+        elif evenly:
             order = order[np.argsort(self.targets[order], kind="stable")]
             turns = np.arange(len(order)) - np.searchsorted(self.targets[order], self.targets[order])
             order = order[np.argsort(turns, kind="stable")]

@@ -1,9 +1,11 @@
 """Classifying one text or a pair, with one label or any number."""
 
+import logging
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -47,8 +49,11 @@ from xlnet_ernie.runtime.features import by_length
 from xlnet_ernie.runtime.signature import Row, with_values
 from xlnet_ernie.training.batches import RowBatches, mapped, rows_behind
 
+log = logging.getLogger(__name__)
+
 TOP_LABELS = 5
 ROWS_FOR_MEANS = 1_000
+MOST_LOGITS = 20_000_000  # in a linear fit, which takes about 50 bytes for each
 
 
 class _Known:
@@ -140,7 +145,9 @@ class ClassifyHead(SentenceHead):
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
         tokens = {name: values for name, values in inputs.items() if name != "class_offsets"}
         logits = self.logits(tokens, training)
-        return logits + inputs["class_offsets"][:, :, 0] if training and "class_offsets" in inputs else logits
+        if training and "class_offsets" in inputs:
+            logits += tf.cast(inputs["class_offsets"][:, :, 0], tf.float32)
+        return logits
 
     def fit_frozen(self, source: RowBatches) -> bool:
         """Logistic regression, with balanced classes. A telling name is one more example of its class."""
@@ -184,7 +191,7 @@ class ClassifyHead(SentenceHead):
         seed: int,
         calibration: Calibration | None,
     ) -> Lesson | None:
-        least_likeness = calibration.least_likeness if calibration else 0
+        least_likeness = calibration.least_likeness if calibration else self._known.threshold
         return lesson_for(self, self.multi_label, rows, pool, batch_size, seed, least_likeness)
 
     def held_out(self, rows: Sequence[Row]) -> RowBatches:
@@ -201,6 +208,8 @@ class ClassifyHead(SentenceHead):
     def conclude(self, training: RowBatches | None, calibration: Calibration | None = None) -> bool:
         """The temperature goes into the weights, so that they give the same probabilities anywhere."""
         before, familiarity = self._known.familiarity, None
+        if before and training is None:
+            log.warning("`known` is now always true: `fit` renews it only on what `dataset` made, unchanged.")
         if training is not None:
             states, members = self._sample(training, ROWS_FOR_MEANS)
             familiarity, absent = Familiarity.of(states, members, self._known.threshold), ~members.any(axis=0)
@@ -221,8 +230,9 @@ class ClassifyHead(SentenceHead):
             self._remember(familiarity._replace(threshold=np.array(calibration.threshold, np.float32)))
 
     def _sample(self, source: RowBatches, rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """The summaries [N, D] and classes [N, C] of that many rows, or of 20 for each class."""
-        places = source.sample(max(rows, 20 * len(self.labels)), evenly=not self.multi_label)
+        """The summaries [N, D] and classes [N, C] of that many rows, or of 20 a class if those fit."""
+        per_class = np.clip(MOST_LOGITS // self.units**2, 2, 20)
+        places = source.sample(max(rows, per_class * self.units), evenly=True)
         return self.summaries(source, places), members_of(self.units, source.targets[places])
 
     def _row_weights(self, source: RowBatches, members: np.ndarray) -> np.ndarray:
@@ -240,6 +250,28 @@ class ClassifyHead(SentenceHead):
 
     def _weights_of(self, targets: np.ndarray) -> np.ndarray:
         return np.ones(len(targets)) if self.multi_label else self._known.class_weights[targets]
+
+    def loss(self) -> keras.Loss:
+        if self.multi_label:
+            return keras.losses.BinaryCrossentropy(from_logits=True)
+        return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+
+    def training_metrics(self) -> list[Any]:
+        if self.multi_label:
+            return [keras.metrics.BinaryAccuracy(threshold=0.0)]
+        return [keras.metrics.SparseCategoricalAccuracy("accuracy")]
+
+    def targets(self, labels: list[Any]) -> np.ndarray:
+        if not self.multi_label:
+            return np.array([self._class_of(label) for label in labels], np.int32)
+        targets = np.zeros((len(labels), len(self.labels)), np.float32)
+        for number, some in enumerate(labels):
+            listed = [some] if isinstance(some, str) or not isinstance(some, Iterable) else list(some)
+            classes = [self._class_of(label) for label in listed]
+            if len(set(classes)) < len(classes) == len(self.labels):
+                raise UserError(f"row {number} has the labels {some!r}. Give names, not zeros and ones.")
+            targets[number, classes] = 1
+        return targets
 
     # Serving and scoring
 

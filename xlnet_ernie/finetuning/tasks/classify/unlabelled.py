@@ -38,7 +38,7 @@ def lesson_for(
 ) -> Lesson | None:
     """It also fits the head to the new targets, as it was to the labels before fine-tuning."""
     whole = head.source_of(rows)
-    places = whole.sample(max(len(pool), FROZEN_ROWS), evenly=not multi_label)
+    places = whole.sample(max(len(pool), FROZEN_ROWS), evenly=True)
     gold = members_of(head.units, whole.targets[places])
     source = head.source_of([*(rows[at] for at in places), *pool], labelled=False)
     states = head.summaries(source)

@@ -19,6 +19,7 @@ from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.finetuning.head import (
     ABSENT,
+    FROZEN_ROWS,
     Head,
     Lesson,
     Mistake,
@@ -59,6 +60,7 @@ from xlnet_ernie.training.batches import RowBatches
 log = logging.getLogger(__name__)
 
 FROZEN_TOKENS = 20_000  # that a linear head is fitted to
+POOL_CHARACTERS = 2_000_000  # in self-training, which holds each token's probabilities
 _UNTAGGED = -1  # special tokens and padding
 _FIELDS = ("start", "end", "label")  # of an entity in a row
 
@@ -160,10 +162,13 @@ class TagHead(Head):
         self, rows: Sequence[Row], pool: Sequence[Row], batch_size: int, seed: int, calibration: None
     ) -> Lesson:
         """Its targets are [B, 2K + 1, T], since only a last axis is padded."""
-        labelled = in_chunks(self._tagged, rows[:: len(rows) // len(pool) + 1], self.signature())
-        untagged = ({"text": row["text"], "entities": ()} for row in pool)
+        some = rows[:: len(rows) // max(len(pool), FROZEN_ROWS) + 1]
+        labelled = in_chunks(self._tagged, some, self.signature())
+        count = int(np.searchsorted(np.cumsum([len(row["text"]) for row in pool]), POOL_CHARACTERS, "right"))
+        if count < len(pool):
+            log.info("Of those, the tagger reads %s texts, which fill its limit.", f"{count:,}")
+        untagged = ({"text": row["text"], "entities": ()} for row in pool[:count])
         unlabelled = in_chunks(self._tagged, untagged, self.signature())
-        unlabelled = {name: values[: len(pool)] for name, values in unlabelled.items()}  # windows
         tags = [side.pop("tags").values.numpy() for side in (labelled, unlabelled)]
         gold = np.eye(2 * len(self.labels) + 1, dtype=np.float32)[tags[0]] * (tags[0] >= 0)[:, None]
         guessed, is_text = self._probabilities(unlabelled), tags[1] >= 0
