@@ -99,9 +99,9 @@ def test_a_task_goes_from_a_file_to_its_predictions(cli, tmp_path, monkeypatch, 
     start = ("--task", case.task, "--from", tmp_path / "start", "--out", model, "--epochs", 1)
     scores = json.loads(cli("finetune", data, *start, *case.reading, *case.training, "--json"))
     assert all(-1 <= scores[metric] <= 1 for metric in case.metrics.split())
-    assert 10 <= scores["rows"] <= 20  # those set aside
+    assert scores["rows"] == pytest.approx(len(ROWS) / 5, abs=4)  # those set aside
     again = json.loads(cli("evaluate", model, data, *case.reading, "--limit", 20, "--json"))
-    assert (again.keys(), again["rows"]) == (scores.keys(), 20)
+    assert (again.keys() - {"ece"}, again["rows"]) == (scores.keys(), 20)
     cli("report", model)
     assert f"Fine-tuned for {case.task}" in (model / "report.html").read_text(encoding="utf-8")
 

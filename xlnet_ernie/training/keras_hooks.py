@@ -78,7 +78,7 @@ def has_schedule(optimizer: keras.Optimizer) -> bool:
 def peak_rate(optimizer: keras.Optimizer) -> float:
     """The highest rate of a schedule's first thousands of steps, or the plain one."""
     if not has_schedule(optimizer):
-        return float(inner(optimizer).learning_rate)
+        return float(inner(optimizer).learning_rate.numpy())
     return max(float(inner(optimizer)._learning_rate(step)) for step in (0, *(2**n for n in range(14))))
 
 
