@@ -43,8 +43,9 @@ def strings_in(value):
 
 def texts_in(path):
     content = path.read_text(encoding="utf-8-sig")
-    if path.suffix == ".json":
-        documents = content.strip().split("\n") if path.parent.name == "qbqtc" else [content]
+    if path.suffix in (".json", ".jsonl"):
+        by_line = path.suffix == ".jsonl" or path.parent.name == "qbqtc"
+        documents = content.strip().split("\n") if by_line else [content]
         return strings_in([json.loads(document) for document in documents])
     if path.parent.name == "wnut17":
         words = (line.split("\t")[0] or "\n" for line in content.split("\n"))

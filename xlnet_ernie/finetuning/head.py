@@ -245,6 +245,11 @@ class Head(keras.Layer):
         """Fit the head alone, as a baseline and as the start of fine-tuning. False if it has no such way."""
         return False
 
+    @property
+    def starts_fitted(self) -> bool:
+        """Whether fine-tuning gains by starting from `fit_frozen`. Frozen states say little of a pair."""
+        return not self.pair
+
     def for_training(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         """What `batches` made, with whatever only training should see."""
         return batches

@@ -290,7 +290,7 @@ class TaskModel(TextEncoder, FittedModel):
         """
         head, source = self.head, rows_behind(x)
         if source is not None and self.compiled and isinstance(x.element_spec, tuple):
-            if head.is_new and head.trainable_weights:
+            if head.is_new and head.starts_fitted and head.trainable_weights:
                 random = head.get_weights()
                 if head.fit_frozen(source) and peak_rate(self.optimizer) > 1.001 * GENTLE_RATE:  # in float32
                     head.set_weights(random)

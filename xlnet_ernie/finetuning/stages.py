@@ -79,7 +79,7 @@ class Stages:
         """`everything` is the training and the validation rows together, if the model should learn both."""
         model, head = self._model, self._head
         is_new, start = head.is_new, model.get_weights() if everything else []
-        self._starts_fitted = is_new and self._fitting.rate <= GENTLE_RATE
+        self._starts_fitted = is_new and head.starts_fitted and self._fitting.rate <= GENTLE_RATE
         self._training, self._validation = training, validation
         self._held_out = head.held_out(validation) if validation else None
 
@@ -101,7 +101,7 @@ class Stages:
         if everything:
             log.info("Now training on all %s labelled rows.", f"{len(everything.rows):,}")
             model.set_weights(start)
-            if is_new or kept == FROZEN:
+            if self._starts_fitted or kept == FROZEN:
                 self._fit_frozen(everything)
             if kept in (TUNED, SELF_TRAINED):
                 self._fine_tune("Fine-tuning on all rows", everything, more=kept == SELF_TRAINED)

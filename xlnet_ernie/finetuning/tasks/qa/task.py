@@ -66,6 +66,7 @@ class AnswerHead(Head):
 
     task = reads = "qa"
     main_metric = "f1"
+    starts_fitted = False  # it reads a pair
     loss_weights: ClassVar = {"start": 0.5, "length": 0.5, "none": 0.5}  # as XLNet's
 
     def __init__(self, encoder: EncoderView, abstains: bool = False, **settings: Any) -> None:
