@@ -87,7 +87,7 @@ def build(name):
     config = xe.EncoderConfig.of_size(backbone, "tiny", tokenizer.vocab_size, **ENCODER | {"layers": 1})
     model = MODELS[name](randomize(build_backbone(config)), tokenizer, max_length=48)
     randomize(model.head)
-    if getattr(model, "abstains", False) and not model.ask(["river"], ["quiet stone"])["answer"][0]:
+    if getattr(model.head, "abstains", False) and not model.ask(["river"], ["quiet stone"])["answer"][0]:
         model.head.none_out.kernel.assign(-model.head.none_out.kernel)  # or it might never answer
     return model
 
