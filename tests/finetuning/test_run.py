@@ -143,7 +143,7 @@ def test_rows_also_trained_on_are_counted_and_no_text_or_path_is_kept(run, tmp_p
 def test_a_run_that_diverges_replaces_nothing(run):
     before = (run.out / "weights.safetensors").read_bytes()
     with pytest.raises(xe.UserError, match=r"diverged.*lower learning rate"):
-        finetune(replace(run, learning_rate=100.0))
+        finetune(replace(run, learning_rate=100.0, epochs=3, batch_size=32))
     assert (run.out / "weights.safetensors").read_bytes() == before
 
 

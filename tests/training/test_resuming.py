@@ -165,7 +165,9 @@ def test_finetune_resumes_with_its_scores(tmp_path, monkeypatch, eagerly):
     xe.TextEncoder.from_pretrained(untrained("ernie", dropout=0.2)).save_pretrained(tmp_path / "base")
     rows = [json.dumps({"text": text, "label": label}) for text, label in zip(*labelled(8), strict=True)]
     (table := tmp_path / "rows.jsonl").write_text("\n".join(rows))
-    run = FineTuningRun("classify", str(tmp_path / "base"), table, tmp_path / "whole", table, batch_size=4)
+    run = FineTuningRun(
+        "classify", str(tmp_path / "base"), table, tmp_path / "whole", table, epochs=3, batch_size=4
+    )
 
     def review(model, rows, seen):
         return Review({"accuracy": -float(np.abs(model.head.out.bias.numpy()).sum())}, [("a", "b")], [])

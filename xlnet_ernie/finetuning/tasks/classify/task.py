@@ -172,7 +172,8 @@ class ClassifyHead(SentenceHead):
             return batches
         weights = self._known.class_weights = self._balance(source)
         offsets = -np.log(weights, dtype=np.float32)[None, :, None]  # only a last axis is ever padded
-        noisy = not self.pair and is_scarce(len(source.lengths), len(self.labels))
+        # One word may be all the evidence for one of several labels, or for how two texts differ.
+        noisy = not (self.pair or self.multi_label) and is_scarce(len(source.lengths), len(self.labels))
 
         def change(inputs: dict[str, tf.Tensor], labels: tf.Tensor) -> tuple[Any, tf.Tensor]:
             if noisy:
