@@ -49,7 +49,7 @@ class RowBatches:
             )
         self.make = tf.function(make, input_signature=[_ROWS], autograph=False)
         self.lengths, self.seed = np.asarray(lengths), abs(seed)
-        self.targets = np.zeros(0) if targets is None else targets
+        self.targets: np.ndarray = np.zeros(0) if targets is None else targets
         self._size, self._shuffle = batch_size, shuffle
         self._keys = self.lengths if by_length else np.zeros_like(self.lengths)
         if shuffle and targets is not None:
