@@ -33,6 +33,13 @@ Labelled = Annotated[
     Path, typer.Argument(callback=existing, help="Labelled text. `inspect` shows how it will be read.")
 ]
 Out = Annotated[Path, typer.Option(callback=expanded, metavar="DIR", help="The folder to write.")]
+CorpusText = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="A table's column of texts, by name or by number from 1.")
+]
+CorpusEncoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The encoding of files that are not UTF-8, such as gb18030."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Take only the first N rows.")]
 OwnTasks = Annotated[

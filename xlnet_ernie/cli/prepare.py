@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from xlnet_ernie.cli.options import Json, Out, Overwrite, print_table
+from xlnet_ernie.cli.options import CorpusEncoding, CorpusText, Json, Out, Overwrite, print_table
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.text.coverage import MAX_UNKNOWN
 
@@ -40,14 +40,8 @@ def prepare(
         Path | None,
         typer.Option(metavar="FILE", help="Names and terms, one a line, to treat as knowledge spans."),
     ] = None,
-    text: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="A table's column of texts, by name or by number from 1."),
-    ] = None,
-    encoding: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The encoding of files that are not UTF-8, such as gb18030."),
-    ] = None,
+    text: CorpusText = None,
+    encoding: CorpusEncoding = None,
     max_unknown: Annotated[
         float, typer.Option(min=0, max=1, help="Stop if a larger share of the tokens is unknown.")
     ] = MAX_UNKNOWN,

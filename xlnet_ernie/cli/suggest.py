@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from xlnet_ernie.cli.options import Model, OwnTasks
+from xlnet_ernie.cli.options import CorpusEncoding, CorpusText, Model, OwnTasks
 from xlnet_ernie.errors import FileError, UserError
 
 log = logging.getLogger(__name__)
@@ -23,14 +23,8 @@ def suggest(
         list[Path] | None,
         typer.Option(metavar="FILE", help="Rows that are labelled already. Can be repeated."),
     ] = None,
-    text: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="A table's column of texts, by name or by number from 1."),
-    ] = None,
-    encoding: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The encoding of files that are not UTF-8, such as gb18030."),
-    ] = None,
+    text: CorpusText = None,
+    encoding: CorpusEncoding = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides the sample of a large corpus.")] = 0,
     as_csv: Annotated[
         bool, typer.Option("--csv", help="Print CSV for a spreadsheet, with a column of labels to fill in.")

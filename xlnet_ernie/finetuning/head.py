@@ -28,7 +28,7 @@ from xlnet_ernie.layers.randomness import Dropout
 from xlnet_ernie.models.weights import Weights, get_weights, set_weights
 from xlnet_ernie.progress import Progress
 from xlnet_ernie.runtime.encoder import EncoderView
-from xlnet_ernie.runtime.features import by_length, padded
+from xlnet_ernie.runtime.features import TOKENS_PER_CHUNK, by_length, padded
 from xlnet_ernie.runtime.signature import Row, Signature, in_chunks
 from xlnet_ernie.text.coverage import MAX_UNKNOWN, check_unknown_share
 from xlnet_ernie.training.batches import RowBatches
@@ -39,7 +39,6 @@ ABSENT = -1e9  # the logit of a class or an option that takes no part
 LABELS_NAMED = 5
 TEXTS_SAMPLED, CHARACTERS_SAMPLED = 2_000, 1_000  # to count unknown tokens in
 FROZEN_ROWS = 4_000  # that a linear head is fitted to
-TOKENS_PER_CALL = 2_048
 Outputs = Mapping[str, np.ndarray]  # of a head's signature, with a row for each row asked about
 Batcher = Callable[[tf.Tensor], dict[str, tf.Tensor]]  # from row numbers to a head's inputs
 
@@ -230,7 +229,7 @@ class Head(keras.Layer):
         """For a few rows of like length at a time: their numbers, their `states`, and their batch."""
         left = places[np.argsort(-source.lengths[places], kind="stable")]
         while len(left):
-            some, left = np.split(left, [max(TOKENS_PER_CALL // source.lengths[left[0]], 1)])
+            some, left = np.split(left, [max(TOKENS_PER_CHUNK // source.lengths[left[0]], 1)])
             batch = source.make(some)
             inputs = batch[0] if isinstance(batch, tuple) else batch
             kinds = tuple((name, x.shape.rank, x.dtype) for name, x in sorted(inputs.items()))

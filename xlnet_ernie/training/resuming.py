@@ -223,14 +223,14 @@ def _variables_of(model: keras.Model) -> dict[str, _Variables]:
 
 
 def _from_version_1(state: State, parts: Mapping[str, Stateful]) -> State:
-    """It numbered the variables in the order that they are made, and had other names for two parts."""
+    """It numbered the variables in the order that they are made, and had another name for the trainer."""
     renamed: dict[str, str] = {}
     for part, variables in parts.items():
         if isinstance(variables, _Variables):
             # A regressor's scale was the model's own, and so came first.
             names = sorted(variables.named, key=lambda name: not name.endswith(".scale") or part != "model")
             renamed |= {f"{part}/{place}": f"{part}/{name}" for place, name in enumerate(names)}
-    parts_now = {"course": "trainer", "KeepBestEpoch": "EpochScores"}
+    parts_now = {"course": "trainer"}
     converted = {}
     for key, value in state.items():
         part, slash, rest = key.partition("/")
