@@ -102,6 +102,17 @@ def test_entities_are_compared_by_type(compare):
     assert (found["first"], found["second"]) == pytest.approx((2 / 4, 4 / 5))
     assert {label: x["difference"] for label, x in found["classes"].items()} == {"X": 0, "Y": 1}
     assert kinds(found) == [(1, "fixed", "a (X, at 0)", "a (X, at 0), b (Y, at 2)")]
+    assert (found["shared"]["first"], found["shared"]["second"]) == pytest.approx((2 / 3, 2 / 3))
+
+    # The old entity is lost in a row that also has a new one.
+    rows = [{"text": "a b", "entities": [entities[0] | {"label": "Y"}, entities[1] | {"label": "X"}]}] * 2
+    forgetful = record("tag", labels=("X", "Y")), tagger("Y")[1]
+    before = (
+        record("tag", labels=("X",)),
+        tagger("X")[1] | {"starts": np.full((2, 1), 2), "ends": np.full((2, 1), 3)},
+    )
+    found = compare(before, forgetful, rows, "--json")
+    assert (found["difference"], found["shared"]["difference"]) == pytest.approx((0, -2 / 3))
 
 
 def test_a_regressor_lists_large_moves_and_fails_on_nan(compare):

@@ -48,7 +48,7 @@ class Comparison(NamedTuple):
     classes: Mapping[str, Mapping[str, Any]] = {}
     added_labels: Sequence[str] = ()  # that only the second model has
     lost_labels: Sequence[str] = ()
-    shared: Difference | None = None  # on the rows whose labels both models have, if those are not all
+    shared: Difference | None = None  # on the labels that both models have, if the file has others
 
     def worst_drop(self) -> float:
         """A gain on new classes must not hide a loss on the old."""
@@ -80,10 +80,6 @@ def compare(models: Sequence[Chosen], file: Path, columns: Columns, limit: int |
     outputs = [_outputs(model, rows, head) for model, head in zip(models, heads, strict=True)]
 
     common = set(first.labels) & set(second.labels)
-    others, shared = set(labels) - common, None
-    places = [at for at, row in enumerate(rows) if others.isdisjoint(heads[0].labels_of(row))]
-    if 0 < len(places) < len(rows):
-        shared = of_answers(heads, [rows[at] for at in places], [only(rows, x, places)[1] for x in outputs])
     metrics = [
         head.metrics_of(rows, own) | {"truncated": int(np.sum(own.get("truncated", 0)))}
         for head, own in zip(heads, outputs, strict=True)
@@ -99,8 +95,30 @@ def compare(models: Sequence[Chosen], file: Path, columns: Columns, limit: int |
         classes,
         added_labels=[label for label in second.labels if label not in common],
         lost_labels=[label for label in first.labels if label not in common],
-        shared=shared,
+        shared=_without(set(labels) - common, heads, rows, outputs),
     )
+
+
+def _without(
+    labels: set[str], heads: Sequence[Head], rows: Sequence[Row], outputs: Sequence[Outputs]
+) -> Difference | None:
+    """Leaving out the rows of these `labels`. A tagger's rows stay, and lose only those entities."""
+    places = [at for at, row in enumerate(rows) if labels.isdisjoint(heads[0].labels_of(row))]
+    if len(places) == len(rows):
+        return None
+    if heads[0].task == "tag":
+        rest = [{**row, "entities": [x for x in row["entities"] if x["label"] not in labels]} for row in rows]
+        return of_answers(heads, rest, [_without_entities(labels, own) for own in outputs])
+    rest = [rows[at] for at in places]
+    return of_answers(heads, rest, [only(rows, own, places)[1] for own in outputs]) if rest else None
+
+
+def _without_entities(labels: set[str], outputs: Outputs) -> Outputs:
+    real = np.arange(outputs["labels"].shape[1]) < outputs["count"][:, None]
+    kept = real & ~np.isin(outputs["labels"], sorted(labels))
+    order = np.argsort(~kept, axis=1, kind="stable")
+    moved = {name: np.take_along_axis(outputs[name], order, 1) for name in ("starts", "ends", "labels")}
+    return moved | {"count": kept.sum(axis=1)}
 
 
 def _kind(head: HeadRecord | None) -> str:

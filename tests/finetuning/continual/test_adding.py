@@ -98,6 +98,14 @@ def test_a_class_is_added_from_its_own_rows_alone(here, cli):
     assert "Earlier heads" in Path(cli("report", "out").strip()).read_text()
 
 
+def test_rehearsed_rows_are_not_counted_again(here, cli):
+    write("old.jsonl", rows_of(OLD, 20))
+    run(cli, "new.jsonl --task classify --from tuned --add-classes --rehearse old.jsonl --out out")
+    before, after = (xe.TextClassifier.from_pretrained(x).head.known.statistics for x in ("tuned", "out"))
+    assert after.sizes.tolist() == [20, 20, 20, 12]
+    np.testing.assert_equal(after.counts[:3], before.counts)
+
+
 def test_a_class_that_a_file_lacks_is_not_unlearnt(here, cli):
     write("some.jsonl", rows_of(OLD[:2], 15, 3))
     assert "expected drop" in run(cli, "some.jsonl --task classify --from tuned --out out --epochs 9")

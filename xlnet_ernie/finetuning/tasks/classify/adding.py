@@ -42,7 +42,10 @@ def add_classes(
 
     source = head.source_of(every := [*rows, *old_rows])
     places = source.sample(max(FROZEN_ROWS, 2 * head.units), evenly=True)
-    sizes = members_of(head.units, source.targets).sum(axis=0)
+    # The statistics have counted the rehearsed rows of their classes already.
+    counted = members_of(head.units, source.targets).copy()
+    counted[len(rows) :, statistics.counts > 0] = 0
+    sizes = counted.sum(axis=0)
     states, members = head.summaries(source, places), members_of(head.units, source.targets[places])
     folds = _folds(head, [every[at] for at in places], members, places < len(rows))
     states, members = head.with_names(states, members, ~learnt)
@@ -63,7 +66,9 @@ def add_classes(
         found = fit_temperature(unseen[held], members[held], np.ones(held.sum()), False)
         temperature = found ** members[held].any(axis=0).mean()
     Fit(*(values / temperature for values in fit)).assign_to(head.out)
-    known.statistics = growth.statistics.merged(states, members, sizes)
+    known.statistics = growth.statistics.merged(
+        states, np.vstack([counted[places], members[len(places) :]]), sizes
+    )
     if known.familiarity:
         known.familiarity = known.familiarity.with_classes(~learnt, states, members)
     known.learnt = np.ones_like(learnt)
