@@ -51,7 +51,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/hadolint Dockerfile
+	$(BIN)/hadolint Dockerfile serving/stock.Dockerfile
 
 format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix-only .
