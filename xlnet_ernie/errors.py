@@ -1,6 +1,8 @@
 """The errors that the command line shows as one message, without a traceback."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from os import PathLike
 
@@ -25,6 +27,18 @@ class Diverged(UserError):
 
     def __str__(self) -> str:
         return f"{super().__str__()}. Start a new run with a lower learning rate."
+
+
+@contextmanager
+def memory_advice(advice: str) -> Iterator[None]:
+    """Running out of memory becomes a `UserError`, since the same command would only do so again."""
+    try:
+        yield
+    except Exception as error:
+        exhausted = type(error).__name__ == "ResourceExhaustedError"  # TensorFlow's word for a full disk too
+        if isinstance(error, MemoryError) or (exhausted and re.search("OOM|memory|allocat", str(error))):
+            raise UserError(f"out of memory. {advice}.") from error
+        raise
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

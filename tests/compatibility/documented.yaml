@@ -166,6 +166,7 @@ keys:
 commands:
   xlnet-ernie: --verbose --version
   demo: --out=
+  doctor: --size= --precision= --tpu=
   prepare: --out= --tokenizer= --vocab-size= --lexicon= --overwrite --json
   pretrain: --out= --recipe= --from= --backbone= --size= --tasks= --steps= --batch-size= --length=
     --held-out-rows= --learning-rate= --lexicon= --seed= --accumulate= --precision= --xla --no-xla --recompute

@@ -13,7 +13,8 @@ from xlnet_ernie.data.lengths import enough_windows, windows_needed
 from xlnet_ernie.finetuning.defaults import window_turns
 from xlnet_ernie.finetuning.model import load_model
 from xlnet_ernie.finetuning.review import Review
-from xlnet_ernie.finetuning.run import FineTuningRun, finetune
+from xlnet_ernie.finetuning.run import finetune
+from xlnet_ernie.finetuning.settings import FineTuningRun
 from xlnet_ernie.finetuning.stages import Stages
 from xlnet_ernie.runtime.features import lay_out
 
@@ -29,7 +30,7 @@ def start():
 def run(start, tmp_path, monkeypatch):
     """Its documents need 4 or 5 windows, and one needs 65. It notes how it would train, and does not."""
     monkeypatch.setattr(Stages, "run", lambda self, *_: trained.append(self) or self.losses.append(1.0))
-    monkeypatch.setattr("xlnet_ernie.finetuning.run._review", lambda *_: Review({}, [], []))
+    monkeypatch.setattr("xlnet_ernie.finetuning.run.review_on", lambda *_: Review({}, [], []))
     monkeypatch.setattr(FineTuningRun, "trained", trained := [], raising=False)
     save_model(start, tmp_path / "start")
     texts = ["the " * words for words in [*range(220, 280), 4_000]]

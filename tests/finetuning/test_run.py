@@ -12,11 +12,12 @@ from tests import samples
 from xlnet_ernie.checkpoints.folder import save_model
 from xlnet_ernie.checkpoints.record import read_record
 from xlnet_ernie.data.columns import Columns
-from xlnet_ernie.finetuning import run as finetuning
 from xlnet_ernie.finetuning.head import Mistake
 from xlnet_ernie.finetuning.review import Review
 from xlnet_ernie.finetuning.rows import Rows
-from xlnet_ernie.finetuning.run import FineTuningRun, finetune
+from xlnet_ernie.finetuning.run import finetune
+from xlnet_ernie.finetuning.settings import FineTuningRun
+from xlnet_ernie.finetuning.sides import sides_of
 from xlnet_ernie.training.callbacks import StepLosses
 
 
@@ -68,7 +69,7 @@ def test_a_run_keeps_a_small_record_of_its_stages(run, monkeypatch):
 
     monkeypatch.setattr(xe.TextClassifier, "review", review)
     monkeypatch.setattr("xlnet_ernie.finetuning.losses.CURVE_POINTS", 3)
-    monkeypatch.setattr("xlnet_ernie.finetuning.run.is_scarce", lambda *_: False)
+    monkeypatch.setattr("xlnet_ernie.finetuning.sides.is_scarce", lambda *_: False)
     finetune(replace(run, epochs=2, batch_size=27, layer_decay=0.5, max_length=12))
     record = read_record(run.out)
     assert record.scores == ({record.main_metric: 0.5, "undefined": None, "rows": 12},) and run.train.exists()
@@ -96,9 +97,7 @@ def test_repeats_stay_on_one_side_however_they_are_typed(classifier, seed, tmp_p
     texts, labels = distinct(150, seed)
     copies = [*texts, *(f" {text.upper()}." for text in texts), *(x.replace(" ", "\u3000 ") for x in texts)]
     rows = [{"text": text, "label": labels[at % 150], "of": at % 150} for at, text in enumerate(copies)]
-    sides = finetuning._sides(
-        classifier, Rows(rows), FineTuningRun("classify", "", tmp_path, tmp_path, seed=seed)
-    )
+    sides = sides_of(classifier, Rows(rows), FineTuningRun("classify", "", tmp_path, tmp_path, seed=seed))
     trained, scored = ({row["of"] for row in side} for side in sides[:2])
     assert len(scored) == 30 and len(trained) == 120
 
@@ -107,7 +106,7 @@ def test_a_ranker_keeps_a_query_whole_however_it_is_typed(tmp_path):
     queries = [f"{'query' if at % 2 else 'Query '} {at // 4}" for at in range(400)]
     rows = [{"text": query, "text_pair": str(at), "label": at % 2} for at, query in enumerate(queries)]
     model = xe.Ranker.from_pretrained(samples.checkpoint("ernie"))
-    sides = finetuning._sides(model, Rows(rows), FineTuningRun("rank", "", tmp_path, tmp_path))
+    sides = sides_of(model, Rows(rows), FineTuningRun("rank", "", tmp_path, tmp_path))
     trained, scored = ({int(row["text_pair"]) // 4 for row in side} for side in sides[:2])
     assert (len(scored), len(trained)) == (20, 80)
 

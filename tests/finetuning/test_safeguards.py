@@ -14,7 +14,8 @@ from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.finetuning import run as finetuning
 from xlnet_ernie.finetuning.rows import Rows
-from xlnet_ernie.finetuning.run import FineTuningRun
+from xlnet_ernie.finetuning.settings import FineTuningRun
+from xlnet_ernie.finetuning.sides import sides_of
 from xlnet_ernie.training import resuming
 
 CLASSES = ["water", "other", "season", "岩石"]
@@ -66,7 +67,7 @@ def test_copies_of_a_context_stay_on_one_side(start, tmp_path):
         for way, ending in enumerate(("", " ."))
     ]
     run = FineTuningRun("qa", "", tmp_path, tmp_path)
-    sides = finetuning._sides(xe.QuestionAnswerer.from_pretrained(start), Rows(rows), run)
+    sides = sides_of(xe.QuestionAnswerer.from_pretrained(start), Rows(rows), run)
     training, validation = ({row["context"].rstrip(" .") for row in side} for side in sides[:2])
     assert len(validation) == 20
     assert not training & validation

@@ -17,7 +17,8 @@ from xlnet_ernie.finetuning import stages
 from xlnet_ernie.finetuning.comparison import Estimate
 from xlnet_ernie.finetuning.defaults import micro_batches
 from xlnet_ernie.finetuning.model import TaskModel
-from xlnet_ernie.finetuning.run import FineTuningRun, finetune
+from xlnet_ernie.finetuning.run import finetune
+from xlnet_ernie.finetuning.settings import FineTuningRun
 from xlnet_ernie.training.callbacks import ShowProgress
 
 TEXTS, LABELS = distinct(160)

@@ -10,7 +10,8 @@ import xlnet_ernie as xe
 from tests.checkpoints.samples import edit_json, foreign
 from xlnet_ernie.checkpoints.loading import load_checkpoint
 from xlnet_ernie.finetuning.model import load_model, model_for
-from xlnet_ernie.finetuning.run import FineTuningRun, _as_version_1
+from xlnet_ernie.finetuning.run import _as_version_1
+from xlnet_ernie.finetuning.settings import FineTuningRun
 from xlnet_ernie.finetuning.tasks.tag.task import TagHead
 from xlnet_ernie.runtime.embedder import pool
 from xlnet_ernie.text.metaspace import UnigramTokenizer

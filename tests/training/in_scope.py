@@ -67,8 +67,17 @@ def replicas_draw_their_own_dropout(strategy):
 
     update, rows = Update(replicas, optimizer, [layer], loss_of, static=True, xla=False), replicas.rows(2, 1)
     ones = replicas.spread([np.ones((1, 64), np.float32)] * len(replicas.local))
-    masks = np.concatenate([replicas.gather(update([(ones,)]), rows) for _ in range(2)])
+    masks = np.concatenate([replicas.gather(update([(ones,)], 1), rows) for _ in range(2)])
     assert len(np.unique(masks, axis=0)) == 4
+
+
+def values_lie_on_their_replicas(strategy):
+    with strategy.scope():
+        replicas = Replicas()
+    spread = replicas.spread([{"memory": np.full((3, 5), at, np.float32)} for at in replicas.local])
+    found = strategy.experimental_local_results(spread["memory"])
+    assert [x.backing_device[-5:] for x in found] == [x[-5:] for x in strategy.extended.worker_devices]
+    assert [x.numpy().max() for x in found] == replicas.local
 
 
 def what_cannot_work_is_refused(strategy, corpus_file):
@@ -90,6 +99,7 @@ def what_cannot_work_is_refused(strategy, corpus_file):
 def main(corpus_file, *tasks):
     strategy = xe.choose_strategy()
     assert strategy.num_replicas_in_sync == 2
+    values_lie_on_their_replicas(strategy)
     what_cannot_work_is_refused(strategy, corpus_file)
     replicas_draw_their_own_dropout(strategy)
     contrastive_on_two_replicas(strategy)

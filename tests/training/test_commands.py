@@ -21,7 +21,8 @@ from tests.training.processes import (
 )
 from xlnet_ernie.checkpoints.store import Store
 from xlnet_ernie.checkpoints.tensor_files import read_tensors
-from xlnet_ernie.finetuning.run import FineTuningRun, finetune
+from xlnet_ernie.finetuning.run import finetune
+from xlnet_ernie.finetuning.settings import FineTuningRun
 from xlnet_ernie.pretraining.recipe import Recipe
 from xlnet_ernie.pretraining.run import pretrain
 from xlnet_ernie.pretraining.run_folder import RunFolder
@@ -74,7 +75,7 @@ def assert_same_scores(printed, summary):
 def test_pretraining_on_two_replicas(staged, tmp_path):
     command, expected, summary = staged
     done = succeeded(run(*command, tmp_path, "--accumulate=2", before=TWO_DEVICES))
-    assert "Global batch 8: 4 per replica, 2 at a time, on 2 replicas" in done.stderr
+    assert "Global batch 8: 4 per replica, 2 at a time, on 2 replicas (CPU), in float32" in done.stderr
     assert_close(weights(tmp_path), expected)
     assert_same_scores(done.stdout, summary)
 

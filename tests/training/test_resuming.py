@@ -18,7 +18,8 @@ from xlnet_ernie.checkpoints.record import read_record
 from xlnet_ernie.checkpoints.tensor_files import read_tensors
 from xlnet_ernie.files import locked
 from xlnet_ernie.finetuning.review import Review
-from xlnet_ernie.finetuning.run import FineTuningRun, finetune
+from xlnet_ernie.finetuning.run import finetune
+from xlnet_ernie.finetuning.settings import FineTuningRun
 from xlnet_ernie.training.batches import RowBatches
 from xlnet_ernie.training.callbacks import ShowProgress
 from xlnet_ernie.training.fitting import FittedModel

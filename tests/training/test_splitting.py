@@ -1,5 +1,7 @@
 """Accumulation, recomputation and XLA change how a step is carried out, and not its result."""
 
+import weakref
+
 import keras
 import numpy as np
 import pytest
@@ -33,6 +35,21 @@ def traces(monkeypatch):
 
 def assert_static_under_xla(traces):
     assert all(xla and all(shape.is_fully_defined() for shape in shapes) for shapes, xla in traces)
+
+
+def test_a_micro_batchs_old_memory_is_let_go_before_the_step_ends(corpus_file, monkeypatch):
+    read, held, step = [], [], Update.__call__
+
+    def watched(parts):
+        for part in parts:
+            held.append(sum(each() is not None for each in read))
+            read.append(weakref.ref(part[1].states))
+            yield part
+
+    monkeypatch.setattr(Update, "__call__", lambda self, parts, count: step(self, watched(parts), count))
+    corpus, settings = xe.Corpus(corpus_file), MICRO | {"stages": [{"permutation_lm": 3}], "accumulate": 4}
+    xe.Pretrainer.from_scratch(corpus, **settings).fit(corpus, verbose=0)
+    assert held[-4:] == [0, 1, 1, 1]
 
 
 def test_accumulation_weighs_tokens_rows_and_penalties_as_one_batch_does(traces):

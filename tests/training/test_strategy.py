@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import xlnet_ernie as xe
+from xlnet_ernie.training import strategy
 from xlnet_ernie.training.cluster import is_chief
 from xlnet_ernie.training.replicas import Replicas
 
@@ -94,3 +95,24 @@ def test_a_wrong_tf_config_is_named(text, message, monkeypatch):
     monkeypatch.setenv("TF_CONFIG", text)
     with pytest.raises(xe.UserError, match=f"TF_CONFIG: .*{message}"):
         is_chief()
+
+
+@pytest.mark.parametrize(("gpus", "expected"), [([], "AUTO"), (["H100"], "NCCL")])
+def test_workers_with_gpus_talk_by_nccl(gpus, expected, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", config({"worker": ADDRESSES}, "worker", 0))
+    monkeypatch.setattr(strategy, "gpu_names", lambda: gpus)
+    monkeypatch.setattr(strategy, "context", Mock())
+    monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", dict)
+    assert xe.choose_strategy()["communication_options"].implementation.name == expected
+
+
+@pytest.mark.parametrize(
+    ("file", "visible", "warns"), [("nvidia0", "0", True), ("nvidia0", "", False), ("nvidiactl", "0", False)]
+)
+def test_a_gpu_that_cannot_be_used_gets_a_warning(file, visible, warns, tmp_path, monkeypatch, caplog):
+    (tmp_path / file).touch()
+    monkeypatch.setattr(strategy, "DEVICE_FILES", tmp_path)
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    xe.choose_strategy()
+    assert ("[gpu]" in caplog.text) == warns

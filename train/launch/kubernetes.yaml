@@ -17,7 +17,7 @@ spec:
     rules:
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget}]
-      - action: FailJob  # a mistake in the settings, a full disk, or a loss that is not finite
+      - action: FailJob  # a mistake in the settings, a full disk, too little GPU memory, or a loss that is not finite
         onExitCodes: {operator: In, values: [2]}
   template:
     metadata:

@@ -1,4 +1,4 @@
-"""What `pretrain` and `finetune` share: options for devices and checkpoints, and how a worker ends."""
+"""What training commands share: options for devices and checkpoints, and how a worker ends."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from xlnet_ernie.errors import UserError
+from xlnet_ernie.errors import UserError, memory_advice
 
 Tpu = Annotated[
     str | None,
@@ -27,11 +27,12 @@ Recompute = Annotated[
 ]
 CHECKPOINT_EVERY = typer.Option(min=1, metavar="N", help="Steps.", show_default="1000")
 KEEP_CHECKPOINTS = typer.Option(min=1, metavar="N", show_default="2")
+TO_SAVE_MEMORY = "Raise --accumulate or pass --recompute, which change no result, or lower --batch-size"
 _OF_A_LOST_WORKER = ("UnavailableError", "AbortedError", "CancelledError", "DeadlineExceededError")
 
 
 @contextmanager
-def as_worker() -> Iterator[bool]:
+def as_worker(to_save_memory: str = TO_SAVE_MEMORY) -> Iterator[bool]:
     """Gives whether to print the result. One of several workers that fails ends its process at once.
 
     After an orderly exit it would count as finished, and the others might wait for it for ever.
@@ -39,10 +40,12 @@ def as_worker() -> Iterator[bool]:
     from xlnet_ernie.training.cluster import find_cluster
 
     if (cluster := find_cluster()) is None:
-        yield True
+        with memory_advice(to_save_memory):
+            yield True
         return
     try:
-        yield cluster.is_chief
+        with memory_advice(to_save_memory):
+            yield cluster.is_chief
     except KeyboardInterrupt:
         os._exit(130)
     except Exception as error:

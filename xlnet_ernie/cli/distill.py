@@ -83,7 +83,7 @@ def distill(
         checkpoint_every=checkpoint_every,
         keep_checkpoints=keep_checkpoints,
     )
-    with as_worker() as is_chief:
+    with as_worker("Lower --layers or --width, or pass --precision mixed_bfloat16") as is_chief:
         summary = run(settings)
     if is_chief and as_json:
         print(json.dumps(summary, ensure_ascii=False))

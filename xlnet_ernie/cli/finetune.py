@@ -200,9 +200,9 @@ def finetune(
             find_files(unlabelled, unlabelled_text)
 
     from xlnet_ernie.finetuning.heritage import Adding
-    from xlnet_ernie.finetuning.run import FineTuningRun
     from xlnet_ernie.finetuning.run import finetune as run
     from xlnet_ernie.finetuning.search.run import finetune_embedding
+    from xlnet_ernie.finetuning.settings import FineTuningRun
 
     settings = FineTuningRun(
         task,

@@ -10,13 +10,13 @@ from typing import Annotated
 import typer
 
 from xlnet_ernie import __version__
-from xlnet_ernie.cli.process import hide_library_messages, tune_for_training
-from xlnet_ernie.errors import UserError
+from xlnet_ernie.cli.process import hide_library_messages, share_gpus, tune_for_training
+from xlnet_ernie.errors import UserError, memory_advice
 
 COMMANDS = (
     *("demo", "prepare", "pretrain", "report", "fill", "score"),
     *("inspect", "finetune", "evaluate", "predict", "suggest", "distill", "compare"),
-    *("export", "convert", "serve", "query"),
+    *("export", "convert", "serve", "query", "doctor"),
 )
 
 app = typer.Typer(
@@ -43,8 +43,10 @@ def _start(
 ) -> None:
     """Pre-train, fine-tune, export and serve XLNet and ERNIE 2.0 text encoders."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    if context.invoked_subcommand in ("pretrain", "finetune", "distill", "demo"):
+    if context.invoked_subcommand in ("pretrain", "finetune", "distill", "demo", "doctor"):
         tune_for_training()
+    else:
+        share_gpus()
     if not verbose:
         hide_library_messages()
     log = logging.getLogger("xlnet_ernie")
@@ -63,7 +65,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app(prog_name="xlnet-ernie")
+        with memory_advice("Give fewer rows at a time, or lower --max-length or --max-windows"):
+            app(prog_name="xlnet-ernie")
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

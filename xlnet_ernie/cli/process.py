@@ -18,6 +18,11 @@ def tune_for_training() -> None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
+def share_gpus() -> None:
+    """TensorFlow would take all the memory of every GPU. Only training gains by that."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
 def hide_library_messages() -> None:
     """Takes effect for libraries imported from now on. Their errors still arrive, as exceptions."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -12,7 +12,8 @@ from xlnet_ernie.data.examples import read_examples
 from xlnet_ernie.demo.texts import write_files
 from xlnet_ernie.exporting.saved_model import export
 from xlnet_ernie.finetuning.model import load_model
-from xlnet_ernie.finetuning.run import FineTuningRun, finetune
+from xlnet_ernie.finetuning.run import finetune
+from xlnet_ernie.finetuning.settings import FineTuningRun
 from xlnet_ernie.pretraining.recipe import Recipe
 from xlnet_ernie.pretraining.run import pretrain
 from xlnet_ernie.pretraining.run_folder import RunFolder

@@ -107,8 +107,8 @@ def _without(
     if len(places) == len(rows):
         return None
     if heads[0].task == "tag":
-        rest = [{**row, "entities": [x for x in row["entities"] if x["label"] not in labels]} for row in rows]
-        return of_answers(heads, rest, [_without_entities(labels, own) for own in outputs])
+        every = [{**x, "entities": [y for y in x["entities"] if y["label"] not in labels]} for x in rows]
+        return of_answers(heads, every, [_without_entities(labels, own) for own in outputs])
     rest = [rows[at] for at in places]
     return of_answers(heads, rest, [only(rows, own, places)[1] for own in outputs]) if rest else None
 

@@ -4,27 +4,24 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
 
-from xlnet_ernie.checkpoints.checkpoint import Checkpoint, Pooling
+from xlnet_ernie.checkpoints.checkpoint import Checkpoint
 from xlnet_ernie.checkpoints.folder import write_model
 from xlnet_ernie.checkpoints.lineage import data_of, fingerprint
 from xlnet_ernie.checkpoints.loading import load_checkpoint
 from xlnet_ernie.checkpoints.record import FineTuningRecord, Movement, ScoredFile
 from xlnet_ernie.checkpoints.source import check_place
 from xlnet_ernie.checkpoints.store import Store, other_run
-from xlnet_ernie.config import Precision
-from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.files import locked, remove_partials
-from xlnet_ernie.finetuning.catalog import TaskSpec, head_type
+from xlnet_ernie.files import remove_partials
+from xlnet_ernie.finetuning.catalog import head_type
 from xlnet_ernie.finetuning.continual.material import MOST_ROWS
 from xlnet_ernie.finetuning.continual.rehearsal import UNCHANGED, Earlier, Rehearsal
 from xlnet_ernie.finetuning.defaults import (
@@ -38,15 +35,17 @@ from xlnet_ernie.finetuning.defaults import (
     window_turns,
 )
 from xlnet_ernie.finetuning.head import Head, Outputs
-from xlnet_ernie.finetuning.heritage import Adding, Heritage
+from xlnet_ernie.finetuning.heritage import Heritage
 from xlnet_ernie.finetuning.losses import loss_curve
 from xlnet_ernie.finetuning.model import TaskModel, model_for
-from xlnet_ernie.finetuning.output_folder import UNFINISHED, check_finetuning_folder
+from xlnet_ernie.finetuning.output_folder import UNFINISHED
 from xlnet_ernie.finetuning.pool import read_pool
 from xlnet_ernie.finetuning.review import Review
-from xlnet_ernie.finetuning.rows import Rows, set_aside
+from xlnet_ernie.finetuning.rows import Rows
 from xlnet_ernie.finetuning.sentence_head import SentenceHead
-from xlnet_ernie.finetuning.stages import Fitting, Labelled, Stages
+from xlnet_ernie.finetuning.settings import FineTuningRun
+from xlnet_ernie.finetuning.sides import Sides, review_on, scored_file, seen_in, sides_of, writable
+from xlnet_ernie.finetuning.stages import Labelled, Stages
 from xlnet_ernie.finetuning.tasks.classify.adding import add_classes
 from xlnet_ernie.finetuning.tasks.classify.task import ClassifyHead
 from xlnet_ernie.finetuning.tasks.tag.task import TagHead
@@ -54,84 +53,13 @@ from xlnet_ernie.layers.basic import precision
 from xlnet_ernie.progress import silenced
 from xlnet_ernie.runtime.encoder import checked_length
 from xlnet_ernie.runtime.signature import Row
-from xlnet_ernie.text.coverage import MAX_UNKNOWN
 from xlnet_ernie.training.batches import rows_behind
-from xlnet_ernie.training.cluster import is_chief
 from xlnet_ernie.training.strategy import choose_strategy
 
 log = logging.getLogger(__name__)
 
 MISTAKES_KEPT = 20
 NOTABLE_DROP = 0.015
-TELLING_ROWS = 5  # of a class, for it to matter that none is predicted
-
-
-@dataclass(frozen=True)
-class FineTuningRun:
-    """What is None follows from the data and the model."""
-
-    task: TaskSpec
-    start_from: str
-    train: Path
-    out: Path
-    held_out: Path | None = None
-    columns: Columns = Columns()  # noqa: RUF009 (it is frozen)
-    unlabelled: Sequence[str] = ()
-    unlabelled_text: str | None = None  # its column
-    epochs: int | None = None
-    learning_rate: float | None = None
-    layer_decay: float = 1.0
-    batch_size: int | None = None
-    pooling: Pooling | None = None
-    max_length: int | None = None
-    max_windows: int | None = None
-    mem_len: int | None = None
-    limit: int | None = None
-    seed: int = 0
-    new_head: bool = False
-    adding: Adding = Adding()  # noqa: RUF009 (it is frozen)
-    overwrite: bool = False
-    precision: Precision | None = None
-    # These may change when the run is resumed.
-    max_unknown: float = MAX_UNKNOWN
-    accumulate: int = 1
-    recompute: bool = False
-    xla: bool | None = None  # None: on a TPU only
-    tpu: str | None = None
-    checkpoint_every: int = 1_000
-    keep_checkpoints: int = 2
-
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Hold the folder that it writes."""
-        check_finetuning_folder(self.out, self.overwrite)
-        with locked(self.out) if is_chief() else nullcontext():
-            check_finetuning_folder(self.out, self.overwrite)  # another run may have ended just now
-            yield
-
-    def fitting(self, rate: float, fixed: dict[str, Any]) -> Fitting:
-        """`fixed` is what a resumed run may not change."""
-        compiling = {
-            "jit_compile": bool(self.xla),
-            "accumulate": self.accumulate,
-            "recompute": self.recompute,
-        }
-        place = self.out / UNFINISHED, self.checkpoint_every, self.keep_checkpoints
-        return Fitting(rate, self.layer_decay, self.seed, self.batch_size or 32, compiling, *place, fixed)
-
-    def start_shown(self) -> str:
-        """The starting model, as a record names it."""
-        is_folder = isinstance(check_place(self.start_from), Path)
-        return Path(self.start_from).resolve().name if is_folder else self.start_from
-
-
-class _Sides(NamedTuple):
-    training: Rows
-    validation: Sequence[Row]  # these choose among the stages, and calibrate
-    everything: Rows | None  # both, if labels are so scarce that the model is to learn them all
-    test: Sequence[Row]  # from `--eval`; these choose nothing
-    seen: set[int] | None  # the places of scored rows that are trained on too; None if none can be
-    source: ScoredFile
 
 
 class _Trained(NamedTuple):
@@ -238,8 +166,9 @@ def _grow(model: TaskModel, head: ClassifyHead, rows: Rows, run: FineTuningRun, 
     old_rows = heritage.rows_of(head, run.columns, labelled=True)
     pool = _pool(head, run, heritage, chain(rows, test))
     movement, scored, outputs = add_classes(head, rows, old_rows, pool, run.seed)
-    source = _source(model, run.held_out or run.train, test or rows, run.columns, None if test else run.limit)
-    sides = _Sides(rows, scored, None, test, _seen(model, [*rows, *old_rows], test) if test else None, source)
+    seen, limit = (seen_in(model, [*rows, *old_rows], test), None) if test else (None, run.limit)
+    source = scored_file(model, run.held_out or run.train, test or rows, run.columns, limit)
+    sides = Sides(rows, scored, None, test, seen, source)
     others = [Movement(head=name, drop=0, changed=0, measured_on=UNCHANGED) for name in heritage.others]
     trained = _Trained(rows, pool, {"seed": run.seed, "max_length": model.max_length}, [movement, *others])
     return _finish(model, sides, run, heritage, trained, outputs)
@@ -273,7 +202,7 @@ def _train(model: TaskModel, rows: Rows, run: FineTuningRun, heritage: Heritage,
         earlier = {head.name: Earlier(head, heritage.rows_of(head, run.columns))} | earlier
     else:
         heritage.refuse_own_files()
-    sides = _sides(model, rows, run, version_1)
+    sides = sides_of(model, rows, run, version_1)
     rows, labelled = sides.everything or sides.training, chain(sides.training, sides.validation, sides.test)
     if (lacking := head.lacking(rows)) and run.unlabelled and not earlier:
         problem = (
@@ -299,7 +228,7 @@ def _train(model: TaskModel, rows: Rows, run: FineTuningRun, heritage: Heritage,
     if isinstance(head, SentenceHead) and model.max_windows > 1 and (source := rows_behind(last.batches)):
         turns = window_turns(replicas.part_size(batch_size, 1), int(source.lengths.max()), model.max_length)
         run = run if version_1 else replace(run, accumulate=max(run.accumulate, turns))
-    log.info(replicas.describe(batch_size, run.accumulate))
+    log.info(replicas.describe(batch_size, run.accumulate, model.dtype_policy.name))
 
     chosen: dict[str, Any] = {"layer_decay": run.layer_decay, "batch_size": batch_size, "epochs": epochs}
     chosen |= {"seed": run.seed, "max_length": model.max_length, "max_windows": model.max_windows}
@@ -335,14 +264,14 @@ def _train(model: TaskModel, rows: Rows, run: FineTuningRun, heritage: Heritage,
 
 def _finish(
     model: TaskModel,
-    sides: _Sides,
+    sides: Sides,
     run: FineTuningRun,
     heritage: Heritage,
     trained: _Trained,
     outputs: Outputs | None,
 ) -> Review:
     """Score the model and write it. `outputs` are for the validation rows."""
-    review, (rows, pool, chosen, movements, stages) = _review(model, sides, outputs), trained
+    review, (rows, pool, chosen, movements, stages) = review_on(model, sides, outputs), trained
     for each in movements:
         if (each.drop or 0) > max(run.adding.max_drop, NOTABLE_DROP):
             log.warning(
@@ -368,68 +297,6 @@ def _finish(
         stages.remove_checkpoints()
     remove_partials(run.out)
     return review
-
-
-def _review(model: TaskModel, sides: _Sides, outputs: Outputs | None) -> Review:
-    """Of the finished model on `--eval`, or else of the kept stage before it saw the validation rows."""
-    if sides.test:
-        review = model.review(sides.test, sides.seen)
-    elif sides.validation:
-        review = model.review(sides.validation, sides.seen, outputs)
-        review.metrics.pop("ece", None)  # These rows have set the confidence, and so cannot judge it.
-    else:
-        return Review({}, [], [])
-    if unused := review.never_predicted():
-        few = all(review.classes[label]["rows"] < TELLING_ROWS for label in unused)
-        message = "Never predicted on the %s rows scored" + ", which hold few of each" * few + ": %s"
-        level = logging.INFO if few else logging.WARNING
-        log.log(level, message, f"{review.metrics['rows']:,}", ", ".join(map(repr, unused)))
-    return review
-
-
-def _sides(model: TaskModel, rows: Rows, run: FineTuningRun, version_1: bool = False) -> _Sides:
-    head, scarce = model.head, is_scarce(len(rows), len(model.labels))
-    if version_1:  # It set rows aside without regard to repeats, and only for want of `--eval`.
-        aside = set_aside(rows, head.group_of, head.labels_of, run.seed) & (run.held_out is None)
-    else:
-        share = 0.2 if scarce else 0.1 if run.held_out is None else 0.05
-        aside = set_aside(rows, head.split_key, head.labels_of, run.seed, share)
-    training, validation = rows.only(~aside), list(rows.only(aside))
-    everything = rows if scarce and validation and not version_1 else None
-    if validation:
-        fate = "until the last stage" if everything else "and are never trained on"
-        log.info("%s of the %s rows are for validation %s.", f"{len(validation):,}", f"{len(rows):,}", fate)
-    elif not version_1:
-        advice = " Pass --eval for scores." * (run.held_out is None)
-        log.info("No rows can be spared for validation, so nothing is compared or calibrated.%s", advice)
-
-    if run.held_out is None:
-        seen = _seen(model, training, validation) if version_1 else None
-        source = _source(model, run.train, rows, run.columns, run.limit)
-        return _Sides(training, validation, everything, (), seen or None, source)
-    test = model.read(run.held_out, run.columns)
-    source = _source(model, run.held_out, test, run.columns, None)
-    return _Sides(training, validation, everything, test, _seen(model, rows, test), source)
-
-
-def _seen(model: TaskModel, training: Sequence[Row], validation: Sequence[Row]) -> set[int]:
-    texts = [model.head.text_of(row) for row in validation]
-    shared = set(texts).intersection(map(model.head.text_of, training))
-    seen = {place for place, text in enumerate(texts) if text in shared}
-    if seen:
-        rest = "The unseen_ scores leave them out" if len(seen) < len(texts) else "No score is of unseen text"
-        log.info(
-            "%s of the %s rows to score are also trained on. %s.", f"{len(seen):,}", f"{len(texts):,}", rest
-        )
-    return seen
-
-
-def _source(
-    model: TaskModel, path: Path, rows: Sequence[Row], columns: Columns, limit: int | None
-) -> ScoredFile:
-    given = {name: value for name, value in asdict(columns).items() if value != getattr(Columns(), name)}
-    name = writable(path.resolve().name)
-    return ScoredFile(name=name, checksum=model.head.checksum_of(rows), columns=given, limit=limit)
 
 
 def _record(
@@ -463,7 +330,3 @@ def _record(
         worst_rows=tuple(mistake.rows for mistake in worst),
         worst_labels=tuple(writable(x.predicted) if x.predicted in model.labels else None for x in worst),
     )
-
-
-def writable(value: object) -> str:
-    return str(value).encode(errors="replace").decode()  # a lone surrogate could not be written

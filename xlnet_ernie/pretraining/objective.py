@@ -103,14 +103,10 @@ class SelfSupervised(Objective):
         own = [sum((x.labels[each.name] != IGNORE).sum() for x in parts) for each in self.task.objectives]
         counts = tf.constant(np.maximum(replicas.total(own), 1), tf.float32)
         micro_batches, local, size = self._rows.shape
-        memories = (
-            self._memories or [replicas.spread([self.empty_memory(size) or ()] * local)] * micro_batches
-        )
-        outputs = self.update(
-            [(replicas.spread(part), memory, counts) for part, memory in zip(batch, memories, strict=True)]
-        )
-        if memories[0]:
-            self._memories = [memory for _, memory in outputs]
+        old = self._memories or [replicas.spread([self.empty_memory(size) or ()] * local)] * micro_batches
+        self._memories = []  # Each is let go once it is read, or two of the whole batch would be held.
+        outputs = self.update(((replicas.spread(x), old.pop(0), counts) for x in batch), micro_batches)
+        self._memories = [memory for _, memory in outputs if memory]
         shares = [x for loss, _ in outputs for x in replicas.strategy.experimental_local_results(loss)]
         return {"loss": float(replicas.total([sum(map(float, shares))])[0])}
 
@@ -172,8 +168,7 @@ class SelfSupervised(Objective):
 
     def set_state(self, state: State) -> None:
         def part(rows: np.ndarray) -> Memory:
-            return Memory(
-                tf.cast(state["memory"][rows], self.model.compute_dtype), state["memory_mask"][rows] > 0
-            )
+            dtype = tf.as_dtype(self.model.compute_dtype).as_numpy_dtype
+            return Memory(state["memory"][rows].astype(dtype), state["memory_mask"][rows] > 0)
 
         self._memories = [self.replicas.spread(list(map(part, own))) for own in self._rows] if state else []

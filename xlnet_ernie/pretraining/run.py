@@ -90,7 +90,8 @@ def _train(
         f"{config.backbone}, {config.layers} x {config.width}, {trainer.backbone.count_params():,} weights. "
         f"Rows of {fit.length} tokens, {'one short text in each' if fit.apart else f'memory {fit.mem_len}'}, "
         f"peak rate {fit.learning_rate:.2g}.\n"
-        f"{replicas.describe(fit.batch_size, recipe.accumulate)}\n{runner.schedule}"
+        f"{replicas.describe(fit.batch_size, recipe.accumulate, trainer.backbone.dtype_policy.name)}\n"
+        f"{runner.schedule}"
     )
     if runner.course.head_warmup:
         log.info("Stage 1 trains only the new language-model head, and leaves the encoder as it is.")

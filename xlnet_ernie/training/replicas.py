@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_ernie.errors import UserError
+from xlnet_ernie.training.strategy import gpu_names
 
 
 class Replicas:
@@ -25,11 +26,19 @@ class Replicas:
         self.workers = self.count // len(self.local)
         self.is_chief = 0 in self.local
 
-    def describe(self, batch_size: int, accumulate: int) -> str:
+    def describe(self, batch_size: int, accumulate: int, precision: str) -> str:
         size = self.part_size(batch_size, accumulate)
-        where = f"on {self.count} replica{'s' * (self.count > 1)}"
+        where = f"on {self.count} replica{'s' * (self.count > 1)} ({self.hardware()}), in {precision}"
         at_once = f", {size:,} at a time" * (accumulate > 1)
         return f"Global batch {batch_size:,}: {size * accumulate:,} per replica{at_once}, {where}."
+
+    def hardware(self) -> str:
+        """The kind of device that the replicas are on."""
+        if self.on_tpu:
+            return "TPU"
+        placed = self.strategy.extended.worker_devices if self.distributed else [tf.zeros([1]).device]
+        on_gpu = tf.DeviceSpec.from_string(placed[0]).device_type == "GPU"
+        return ", ".join(dict.fromkeys(gpu_names())) if on_gpu else "CPU"
 
     def check(self, precision: str | None, xla: bool | None = None) -> None:
         if self.on_tpu and xla is False:
@@ -48,12 +57,16 @@ class Replicas:
 
     def spread(self, values: Sequence[Any]) -> Any:
         """A structure of arrays for each local replica, as one argument for `strategy.run`."""
-        tensors = [tf.nest.map_structure(tf.convert_to_tensor, value) for value in values]
-        if len(tensors) == 1:
-            return tensors[0]
-        return self.strategy.experimental_distribute_values_from_function(
-            lambda place: tensors[self.local.index(place.replica_id_in_sync_group)]
-        )
+        if len(values) == 1:
+            return tf.nest.map_structure(tf.convert_to_tensor, values[0])
+
+        def own(place: Any) -> Any:
+            """TensorFlow would put every replica's on the first device. A TPU takes them from its host."""
+            at = self.local.index(place.replica_id_in_sync_group)
+            with tf.device("CPU" if self.on_tpu else self.strategy.extended.worker_devices[at]):
+                return tf.nest.map_structure(tf.identity, values[at])
+
+        return self.strategy.experimental_distribute_values_from_function(own)
 
     def gather(self, values: Sequence[Any], rows: np.ndarray) -> Any:
         """What all replicas made of the micro-batches with these `rows`, as float32 arrays in row order."""

@@ -1,7 +1,10 @@
 """The strategy that fits this machine. Nothing here looks for a TPU or asks a cloud's metadata service."""
 
+import logging
+import os
 import re
 import signal
+from pathlib import Path
 
 import tensorflow as tf
 from tensorflow.python.eager import context
@@ -9,6 +12,9 @@ from tensorflow.python.eager import context
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.training.cluster import Cluster, find_cluster
 
+log = logging.getLogger(__name__)
+
+DEVICE_FILES = Path("/dev")
 JOIN_SECONDS = 600  # for all workers to start
 SILENCE_SECONDS = 20  # after which a worker counts as dead
 
@@ -20,6 +26,7 @@ def choose_strategy(tpu: str | None = None) -> tf.distribute.Strategy:
         if cluster is not None:
             raise UserError("one process drives a whole TPU: unset TF_CONFIG, or leave out --tpu")
         return _connect(tpu)
+    _warn_of_unusable_gpu()
     if cluster is not None:
         return _join(cluster)
     # There is one logical CPU, unless the program has asked for more.
@@ -27,6 +34,21 @@ def choose_strategy(tpu: str | None = None) -> tf.distribute.Strategy:
     if len(devices) > 1:
         return tf.distribute.MirroredStrategy([device.name for device in devices])
     return tf.distribute.get_strategy()
+
+
+def gpu_names() -> list[str]:
+    """Of those that TensorFlow can use."""
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return [each.get("device_name", "GPU") for each in details]
+
+
+def _warn_of_unusable_gpu() -> None:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if any(DEVICE_FILES.glob("nvidia[0-9]*")) and not (hidden or tf.config.list_physical_devices("GPU")):
+        log.warning(
+            "This machine has a GPU that TensorFlow cannot use, so training is on the CPU. "
+            "`pip install '.[gpu]'` brings CUDA. `xlnet-ernie --verbose doctor` shows the cause."
+        )
 
 
 def _connect(address: str) -> tf.distribute.Strategy:
@@ -51,6 +73,9 @@ def _join(cluster: Cluster) -> tf.distribute.Strategy:
         heartbeat_timeout_in_ms=1000 * SILENCE_SECONDS,
     )
     handler = signal.getsignal(signal.SIGTERM)
-    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    ways = tf.distribute.experimental.CommunicationImplementation
+    way = ways.NCCL if gpu_names() else ways.AUTO  # AUTO would take GPUs' gradients through the hosts
+    options = tf.distribute.experimental.CommunicationOptions(implementation=way)
+    strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     signal.signal(signal.SIGTERM, handler)  # TensorFlow has put in one that only takes note
     return strategy

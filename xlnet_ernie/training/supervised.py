@@ -76,7 +76,7 @@ class Supervised(Objective):
         if self._compares_rows:
             everyone = self._gathered(split, self.update.preview(parts))
             parts = [(*part, split.answers, (everyone,)) for part in split.parts]
-        return self._log[True](self._gathered(split, self.update(parts)), split.answers)
+        return self._log[True](self._gathered(split, self.update(parts, len(parts))), split.answers)
 
     def test(self, batch: Any) -> Logs:
         split = self._split(batch)

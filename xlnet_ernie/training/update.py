@@ -1,6 +1,6 @@
 """One update from a global batch: add up the gradients of its parts, and only then clip and apply."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -40,10 +40,10 @@ class Update:
         self._add = replicas.function(lambda *both: tf.nest.map_structure(tf.add, *both), static=True)
         self._finish = replicas.function(self._reduce_and_apply, static=True)
 
-    def __call__(self, parts: Sequence[Sequence[Any]]) -> list[Any]:
-        """Take a step on `parts`, one for each micro-batch, and return the outputs of each."""
-        if len(parts) == 1 and not self._replicas.distributed:
-            return [self._whole(*parts[0])]
+    def __call__(self, parts: Iterable[Sequence[Any]], count: int) -> list[Any]:
+        """Take a step on `count` `parts`, one for each micro-batch, and return the outputs of each."""
+        if count == 1 and not self._replicas.distributed:
+            return [self._whole(*part) for part in parts]
         total, outputs = None, []
         for part in parts:
             gradients, output = self._part(*part)

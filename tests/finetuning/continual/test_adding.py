@@ -19,7 +19,8 @@ from xlnet_ernie.checkpoints.record import read_record
 from xlnet_ernie.checkpoints.source import SAMPLE_FILE
 from xlnet_ernie.finetuning.continual import rehearsal
 from xlnet_ernie.finetuning.heritage import Adding, Heritage
-from xlnet_ernie.finetuning.run import FineTuningRun, finetune
+from xlnet_ernie.finetuning.run import finetune
+from xlnet_ernie.finetuning.settings import FineTuningRun
 from xlnet_ernie.finetuning.stages import Stages
 from xlnet_ernie.training.callbacks import ShowProgress
 
@@ -227,7 +228,7 @@ def test_a_record_from_python_has_each_steps_own_loss(tuned, tmp_path, eagerly):
 
 @pytest.fixture
 def one_stage(monkeypatch, eagerly):
-    monkeypatch.setattr("xlnet_ernie.finetuning.run.is_scarce", lambda *_: False)
+    monkeypatch.setattr("xlnet_ernie.finetuning.sides.is_scarce", lambda *_: False)
 
 
 @pytest.mark.slow

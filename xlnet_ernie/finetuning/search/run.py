@@ -33,10 +33,11 @@ from xlnet_ernie.finetuning.losses import loss_curve
 from xlnet_ernie.finetuning.output_folder import UNFINISHED
 from xlnet_ernie.finetuning.review import Review
 from xlnet_ernie.finetuning.rows import set_aside
-from xlnet_ernie.finetuning.run import FineTuningRun, writable
 from xlnet_ernie.finetuning.search.model import SentenceEncoder
 from xlnet_ernie.finetuning.search.pairs import Pairs
 from xlnet_ernie.finetuning.search.scoring import embedded, query_scores, search_metrics, summary
+from xlnet_ernie.finetuning.settings import FineTuningRun
+from xlnet_ernie.finetuning.sides import writable
 from xlnet_ernie.finetuning.stages import TUNED, Fits, describe
 from xlnet_ernie.layers.basic import precision
 from xlnet_ernie.training.resuming import Checkpoints, unshared
@@ -141,7 +142,7 @@ def _train(model: SentenceEncoder, sides: _Sides, run: FineTuningRun, is_trained
     if run.learning_rate is None and defaults.is_scarce(count, 0):
         model.backbone.word_embeddings.trainable = False  # Few rows have few words, and the rest would lag.
     log.info("%d epochs at a rate of %.2g, in windows of %d tokens.", epochs, rate, model.max_length)
-    log.info(replicas.describe(batch_size, run.accumulate))
+    log.info(replicas.describe(batch_size, run.accumulate, model.dtype_policy.name))
 
     chosen: dict[str, Any] = {"layer_decay": run.layer_decay, "batch_size": batch_size, "epochs": epochs}
     chosen |= {"seed": run.seed, "max_length": model.max_length}
