@@ -1,4 +1,4 @@
-"""Students and new XLNets beside their teachers: accuracy, agreement and speed.
+"""Students and new XLNets beside their teachers: accuracy, agreement and speed, and what memory adds.
 
     python benchmarks/distilling.py DATA --out DIR [NAME...] [--smoke]
 
@@ -230,8 +230,8 @@ def xlnet(bench):
 def xlnet_tuned(bench):
     english = bench.data / "en"
     for name, train, test, *flags in [
-        ("SST-2", english / "SST-2/train.tsv", english / "SST-2/dev.tsv", "--limit", 8000, "--epochs", 1),
-        ("MRPC", english / "MRPC/train.tsv", english / "MRPC/dev.tsv", "--epochs", 2),
+        ("SST-2", english / "SST-2/train.tsv", english / "SST-2/dev.tsv", "--limit", 4000, "--epochs", 1),
+        ("MRPC", english / "MRPC/train.tsv", english / "MRPC/dev.tsv", "--epochs", 1),
         ("Banking77", bench.file("banking10"), bench.file("banking_test")),
     ]:
         starts = {"minilm": MINILM, "xlnet": bench.xlnet()}
@@ -267,9 +267,36 @@ def imdb(bench):
     yield ["The teacher's averaged windows", "", f"{score('averaged', MINILM, 4):.3f}", None]
 
 
+def memory(bench):
+    on, off = (apart("long_memory.facts", has_memory) for has_memory in (True, False))
+    yield ["Two facts in different windows", "Better with memory", f"{on:.3f} for {off:.3f}", on - off > 0.1]
+    on, off = (apart("long_memory.lm", x, bench.data / "corpus/enwiki") for x in (True, False))
+    gain, error = np.mean(off - on), 2 * np.std(off - on, ddof=1) / len(on) ** 0.5
+    found = f"{on.mean():.3f} for {off.mean():.3f}, a gain of {gain:.3f} ± {error:.3f}"
+    yield ["LM loss on long articles", "Lower with memory", found, bool(gain > error)]
+
+
+def stream(bench):
+    gap, fifth, last = apart("long_memory.stream", bench.data / "corpus/enwiki")
+    yield ["50 streamed pieces", "As when read at once", f"{gap:.1e} apart", gap < 1e-4]
+    found = f"{last:.1f} ms of CPU for {fifth:.1f}"
+    yield ["The last piece", "The fifth's cost, within 5% of noise", found, last <= 1.05 * fifth]
+
+
 ROWS = {
     row.__name__.replace("_", "-"): row
-    for row in (banking, banking_speed, chinese, tagger, xlnet, xlnet_tuned, chinese_xlnet, imdb)
+    for row in (
+        banking,
+        banking_speed,
+        chinese,
+        tagger,
+        xlnet,
+        xlnet_tuned,
+        chinese_xlnet,
+        imdb,
+        memory,
+        stream,
+    )
 }
 
 

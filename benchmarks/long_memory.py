@@ -1,28 +1,18 @@
 """Does memory help, and does a stream cost only its new part? Tiny XLNets, from random weights.
-
-    python benchmarks/long_memory.py CORPUS --out DIR [--rows facts lm stream] [--seed N]
+distilling.py runs these.
 
 facts   A light's colour and a gate's state lie among filler words, in different windows. Red and open, or
         green and shut, is a fault. The head is linear on the mean of the windows, so without memory its logit
         is a sum of a term for each fact, and is right in three of the four cases at most: about 0.75.
 lm      Next-token loss on held-out articles, read in windows. One model learns with memory and one without.
 stream  50 pieces through a server, against reading them at once. The last piece has the fifth's text.
-
-Results are kept in DIR, and only missing ones are made. It exits with 1 if a row misses its target.
 """
 
-import argparse
-import json
-import os
 import sys
 import tempfile
 import time
-from functools import cache
 from itertools import islice
-from pathlib import Path
 from statistics import median
-
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import keras
 import numpy as np
@@ -37,32 +27,15 @@ from xlnet_ernie.server import Server
 from xlnet_ernie.text.vocabulary import train_tokenizer
 
 FACTS = np.array([["red", "green"], ["open", "shut"]])
-FILLER = [
-    "the",
-    "a",
-    "of",
-    "and",
-    "in",
-    "to",
-    "was",
-    "is",
-    "for",
-    "on",
-    "as",
-    "with",
-    "by",
-    "that",
-    "from",
-    "at",
-]
+FILLER = ["the", "a", "of", "and", "in", "to", "was", "is", "for", "on", "as", "with", "by", "at"]
 FACT_WINDOW, FACT_WINDOWS, FACT_STEPS, FACT_BATCH = 16, 3, 400, 16
 ARTICLES, HELD_OUT, ARTICLE_TOKENS = 200, 32, 1_024
 LM_WINDOW, LM_STEPS = 32, 600
 BATCH, PIECES, REPEATS = 32, 50, 41
 
 
-def tiny(tokenizer, seed, **changes):
-    keras.utils.set_random_seed(seed)
+def tiny(tokenizer, **changes):
+    keras.utils.set_random_seed(0)
     return xe.XLNet(xe.EncoderConfig.of_size("xlnet", "tiny", tokenizer.vocab_size, **changes))
 
 
@@ -77,22 +50,19 @@ def fact_rows(count, second, rng):
     return texts, ["fault" if light == gate else "fine" for light, gate in cases]
 
 
-def facts(memory, seed):
-    rng = np.random.default_rng(seed)
+def facts(memory):
+    rng = np.random.default_rng(0)
     # If neither fact said anything alone, random weights would sit at chance for a long time.
     training, (texts, labels) = fact_rows(FACT_STEPS * FACT_BATCH, 0.7, rng), fact_rows(1_000, 0.5, rng)
     tokenizer = train_tokenizer(training[0][:2_000], 100)
     assert {len(ids) for ids in tokenizer.encode(texts)} == {FACT_WINDOWS * (FACT_WINDOW - 2)}
     reading = {"max_length": FACT_WINDOW, "max_windows": FACT_WINDOWS, "mem_len": 2 * FACT_WINDOW * memory}
-    model = xe.TextClassifier(
-        tiny(tokenizer, seed), tokenizer, labels=["fault", "fine"], pooling="mean", **reading
-    )
+    model = xe.TextClassifier(tiny(tokenizer), tokenizer, labels=["fault", "fine"], pooling="mean", **reading)
     model.compile(optimizer=xe.optimizer(1e-3, FACT_STEPS))
-    model.fit_as_given(model.dataset(*training, batch_size=FACT_BATCH, seed=seed), verbose=0)
-    return {"accuracy": float(np.mean(model.classify(texts)["label"] == labels))}
+    model.fit_as_given(model.dataset(*training, batch_size=FACT_BATCH), verbose=0)
+    return float(np.mean(model.classify(texts)["label"] == labels))
 
 
-@cache
 def articles(corpus):
     """A tokenizer, and the text of long articles. It has not seen the first `HELD_OUT`."""
     documents = (each for path in find_files([corpus]) for each in read_documents(path))
@@ -103,9 +73,9 @@ def articles(corpus):
     return train_tokenizer([text[:3_000] for text in texts[HELD_OUT:]], 2_000), texts
 
 
-def lm(memory, seed, corpus):
+def lm(memory, corpus):
     tokenizer, texts = articles(corpus)
-    backbone = tiny(tokenizer, seed, causal=True, mem_len=2 * LM_WINDOW * memory)
+    backbone = tiny(tokenizer, causal=True, mem_len=2 * LM_WINDOW * memory)
     backbone.start_untrained()
     head, adamw = VocabularyHead(backbone.config, transform=False), xe.optimizer(3e-3, LM_STEPS)
     weights = [*backbone.trainable_variables, *head.trainable_variables]
@@ -136,15 +106,14 @@ def lm(memory, seed, corpus):
 
     ids = tokenizer.encode(texts)
     read(np.resize(np.concatenate(ids[HELD_OUT:]), (BATCH, LM_STEPS * LM_WINDOW + 1)), training=True)
-    losses = read(np.stack([each[: ARTICLE_TOKENS + 1] for each in ids[:HELD_OUT]]), training=False)
-    return {"loss": float(losses.mean()), "by_article": losses.tolist()}
+    return read(np.stack([each[: ARTICLE_TOKENS + 1] for each in ids[:HELD_OUT]]), training=False)
 
 
-def stream(seed, corpus):
+def stream(corpus):
     tokenizer, texts = articles(corpus)
     pieces = [text[:300] for text in texts[:PIECES]]
     pieces[-1] = pieces[4]
-    model = xe.TextEncoder(tiny(tokenizer, seed), tokenizer, max_length=128)
+    model = xe.TextEncoder(tiny(tokenizer), tokenizer, max_length=128)
     with tempfile.TemporaryDirectory() as folder:
         xe.export(model, folder)
         with Server(folder, "log") as server, Client(f"127.0.0.1:{server.port}", "log") as client:
@@ -158,57 +127,4 @@ def stream(seed, corpus):
                 seconds[place].append(time.process_time() - started)
     fifth, last = (1_000 * median(each) for each in seconds.values())
     gap = float(np.abs(answer["embedding"] - model.read_pieces(pieces)["embedding"]).max())
-    return {"gap": gap, "fifth_ms": fifth, "last_ms": last}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("corpus", help="long articles")
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument(
-        "--rows", nargs="+", choices=["facts", "lm", "stream"], default=["facts", "lm", "stream"]
-    )
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
-
-    def kept(name, measure, *arguments):
-        if not (path := options.out / f"{name}-{options.seed}.json").exists():
-            started = time.process_time()
-            path.write_text(json.dumps(measure(*arguments) | {"cpu_seconds": time.process_time() - started}))
-        return json.loads(path.read_text())
-
-    def arms(measure, *more):
-        return (
-            kept(f"{measure.__name__}-{x}", measure, x == "with", options.seed, *more)
-            for x in ("with", "without")
-        )
-
-    rows = []
-    if "facts" in options.rows:
-        on, off = (arm["accuracy"] for arm in arms(facts))
-        rows.append(("Two facts, accuracy", f"{on:.3f} with memory, {off:.3f} without", on - off > 0.1))
-    if "lm" in options.rows:
-        on, off = arms(lm, options.corpus)
-        gains = np.subtract(off["by_article"], on["by_article"])
-        error = 2 * gains.std(ddof=1) / len(gains) ** 0.5
-        shown = (
-            f"{on['loss']:.3f} with memory, {off['loss']:.3f} without (gain {gains.mean():.3f} ± {error:.3f})"
-        )
-        rows.append(("LM loss on long articles", shown, gains.mean() > error))
-    if "stream" in options.rows:
-        found = kept("stream", stream, options.seed, options.corpus)
-        rows.append(
-            (f"{PIECES} pieces, against reading at once", f"{found['gap']:.1e} apart", found["gap"] < 1e-4)
-        )
-        shown = f"{found['last_ms']:.1f} ms of CPU, and {found['fifth_ms']:.1f} for the fifth"
-        rows.append(
-            ("The last piece", shown, found["last_ms"] <= 1.05 * found["fifth_ms"])
-        )  # within the noise
-    print("| Work | Result | Met |\n|---|---|---|")
-    print("\n".join(f"| {work} | {result} | {'yes' if met else 'no'} |" for work, result, met in rows))
-    return all(met for *_, met in rows)
-
-
-if __name__ == "__main__":
-    sys.exit(0 if main() else 1)
+    return gap, fifth, last

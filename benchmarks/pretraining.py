@@ -25,6 +25,7 @@ from statistics import fmean, stdev
 from typing import NamedTuple
 
 import numpy as np
+import yaml
 from few_labels import MINILM, THREADS, command, json_lines, once
 from few_labels_data import read
 from matplotlib.figure import Figure
@@ -35,15 +36,17 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-DISTILBERT = "distilbert/distilbert-base-uncased"
 NONE, TF_IDF = "no pre-training", "TF-IDF"
 DRAWS, DRAWN = 20, 200
 TINY = {"size": "tiny", "minutes": 5}
-REVIEWS = {"size": "tiny", "minutes": 5, "length": 64, "mem_len": 32, "evaluations": 1, "held_out_rows": 256}
+REVIEWS, CONTINUED = (
+    yaml.safe_load((Path(__file__).parents[1] / f"train/{name}.yaml").read_text())
+    for name in ("cpu", "continue")
+)
 SINGLE_TOKENS = {"name": "permutation_lm", "levels": ["token"], "max_words": 1}
 RECIPES = {
     "pre-trained": TINY,
-    "continued": {"from": DISTILBERT, "minutes": 12},
+    "continued": CONTINUED,
     "permutation LM, single tokens": REVIEWS | {"tasks": [SINGLE_TOKENS]},
     "permutation LM, spans": REVIEWS | {"tasks": ["permutation_lm"]},
     "masking, spans": REVIEWS | {"tasks": ["knowledge_masking"]},
@@ -72,8 +75,8 @@ TABLES = {
     "tasks": Table(
         ("aclImdb", "chnsenticorp"), ("permutation LM, single tokens", "all tasks, sequential"), frozen=True
     ),
-    "continued": Table(("banking77",), ("continued",), DISTILBERT, most_seeds=1),
-    "ablations": Table(("chnsenticorp",), tuple(RECIPES)[2:], frozen=True),
+    "continued": Table(("banking77",), ("continued",), CONTINUED["from"], most_seeds=1),
+    "ablations": Table(("aclImdb",), tuple(RECIPES)[2:], frozen=True),
 }
 
 

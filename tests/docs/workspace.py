@@ -18,6 +18,7 @@ REPOSITORY = Path(__file__).parents[2]
 HUB_NAMES = (
     "sentence-transformers/all-MiniLM-L6-v2",
     "google-bert/bert-base-chinese",
+    "distilbert/distilbert-base-uncased",
     "dslim/bert-base-NER",
     "intfloat/e5-small-v2",
 )
@@ -95,7 +96,8 @@ def write_models(root):
         model.save_pretrained(root / "runs" / name)
     xe.export(models["sentiment"], root / "models/sentiment")
 
-    (root / "serving").symlink_to(REPOSITORY / "serving")
+    for name in ("serving", "train"):
+        (root / name).symlink_to(REPOSITORY / name)
     (root / "models/batching.config").symlink_to(REPOSITORY / "serving/configs/batching.config")
     config = 'model_config_list { config { name: "sentiment" base_path: "%s" model_platform: "tensorflow" } }'
     (root / "models/models.config").write_text(config % (root / "models/sentiment"))
