@@ -95,7 +95,7 @@ SHARES = {  # in English and in Chinese, which has no capitals and few discourse
 
 def every_task(column, **settings):
     tasks = [{"name": name, "share": shares[column]} for name, shares in SHARES.items() if shares[column]]
-    return {"tasks": tasks, "minutes": 12, "length": 64, "held_out_rows": 1024, "evaluations": 1, **settings}
+    return {"tasks": tasks, "minutes": 10, "length": 64, "held_out_rows": 1024, "evaluations": 1, **settings}
 
 
 LEARNT = {  # the corpus, and the recipe

@@ -30,7 +30,7 @@ from few_labels import MINILM, THREADS, command, json_lines, minutes_of, once
 from finetuning_data import answered_queries, lines_of
 
 NAMES = ("untouched", "documents", "pairs", "wikiqa-untouched", "wikiqa-pairs", "wikiqa-peer")
-STEPS = 300  # of pre-training
+STEPS = 60  # of pre-training
 
 
 def wikiqa(source, folder):

@@ -270,7 +270,7 @@ def test_the_rules_of_a_drawn_table_are_not_rows(read, table):
     [
         ("pos a joy to watch\nneg dull and long\n" * 12, None, "no column of labels.*Put a tab.*--label 1"),
         ("pos\nneg\n", "1", "no column of text"),
-        (b"PAR1\x15\x04", None, "Parquet.*JSON Lines"),
+        (b"PAR1\x15\x04", None, "Parquet.*cut short"),
         ("{'text': 'so good', 'label': 'pos'}\n" * 30, None, "Python dictionaries"),
         ("version https://git-lfs.github.com/spec/v1\nsize 12\n", None, "git lfs pull"),
     ],

@@ -11,12 +11,13 @@ from xlnet_ernie.data.column_finder import ColumnFinder
 from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.data.decoding import TextFile, open_text
 from xlnet_ernie.data.json_records import has_a_record_per_line, looks_like_json
+from xlnet_ernie.data.tables.columnar import columnar_pieces, is_columnar
 from xlnet_ernie.data.tables.delimited import SAMPLE_LINES, read_delimited
 from xlnet_ernie.data.tables.formats import read_table
 from xlnet_ernie.data.tables.headers import UnknownHeaderError, split_header
 from xlnet_ernie.data.tables.names import TEXTS, normal
 from xlnet_ernie.data.tables.records import read_json_table
-from xlnet_ernie.data.tables.table import Hints, Table, forget_cells
+from xlnet_ernie.data.tables.table import SAMPLE_ROWS, Hints, Table, forget_cells
 from xlnet_ernie.data.tables.workbooks import is_workbook
 from xlnet_ernie.errors import FileError
 
@@ -28,7 +29,10 @@ MAX_CELL_LINES = 2000  # a quotation mark that is still open after these is take
 
 def read_cells(path: Path, text: str | None, encoding: str | None) -> Iterator[str]:
     columns = Columns(text=text, encoding=encoding)
-    tables = _in_pieces(path, columns) if _is_large(path, encoding) else _whole(path, columns)
+    if is_columnar(path):
+        tables = columnar_pieces(path, SAMPLE_ROWS)
+    else:
+        tables = _in_pieces(path, columns) if _is_large(path, encoding) else _whole(path, columns)
     with _about_a_corpus():
         first = next(tables)
         column, _ = ColumnFinder(first, columns).texts(pair=False)

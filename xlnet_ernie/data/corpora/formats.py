@@ -12,10 +12,11 @@ from typing import Any, Literal, NamedTuple
 from xlnet_ernie.data.corpora import Document, Paragraph, Part, Span, Title
 from xlnet_ernie.data.corpora.markdown import is_markdown, read_markdown
 from xlnet_ernie.data.corpora.plain import read_plain
-from xlnet_ernie.data.corpora.records import read_column, read_records, text_keys
+from xlnet_ernie.data.corpora.records import columnar_records, read_column, read_records, text_keys
 from xlnet_ernie.data.corpora.wiki import is_wikiextractor, is_wikitext, read_wikiextractor, read_wikitext
 from xlnet_ernie.data.decoding import OnEncoding, TextFile, announce, is_binary, open_text
 from xlnet_ernie.data.json_records import check_not_python, looks_like_json, read_json_records
+from xlnet_ernie.data.tables.columnar import SUFFIXES, is_columnar, text_columns
 from xlnet_ernie.data.tables.formats import TABLE_EXTENSIONS
 from xlnet_ernie.data.tables.names import is_known
 
@@ -65,6 +66,9 @@ def read_documents(
         if on_bytes:
             on_bytes(path.stat().st_size)
         return
+    if is_columnar(path):
+        yield from _gather(read_records(path, columnar_records(path, text, on_bytes), text))
+        return
     with open_text(path, encoding=encoding, on_encoding=on_encoding, on_bytes=on_bytes) as file:
         yield from _gather(_read_parts(file, text))
 
@@ -73,7 +77,7 @@ def _read_parts(file: TextFile, text: str | None) -> Iterator[Part]:
     if named := format_by_name(file.path):
         return named.read(file)
     if looks_like_json(file.head):
-        return read_records(file, text)
+        return read_records(file.path, read_json_records(file), text)
     return next((each.read for each in FORMATS if each.recognises(file.head)), read_plain)(file)
 
 
@@ -125,7 +129,11 @@ def _document(paragraphs: list[Paragraph], title: str) -> Document:
 
 
 def find_kind(path: Path, text: str | None, encoding: str | None) -> Kind:
-    """By its name, and then by its beginning. JSON is prose if its records have the text's key."""
+    """By its name, and then by its beginning. Records are prose if they have the text's key."""
+    if path.suffix in SUFFIXES and path.name.startswith("cache-"):  # `datasets`' copies of the rows beside it
+        return "other"
+    if is_columnar(path):
+        return "prose" if _has_text(dict.fromkeys(text_columns(path)), text) else "table"
     match = _EXTENSION.search(_COMPRESSION.sub("", path.name.lower()))
     extension = match[0] if match else ""
     if extension in TABLE_EXTENSIONS:

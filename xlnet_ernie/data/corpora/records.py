@@ -1,17 +1,16 @@
-"""A document for each JSON record, with its title and annotated spans, or for each row of a table."""
+"""A document for each record of JSON, Parquet or Arrow, with its title and spans, or for a table's cell."""
 
 import logging
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from xlnet_ernie.data.corpora import Paragraph, Part, SpanKind, Title
 from xlnet_ernie.data.corpora.cells import read_cells
 from xlnet_ernie.data.corpora.wiki import clean_wiki_text
-from xlnet_ernie.data.decoding import TextFile
-from xlnet_ernie.data.json_records import read_json_records
+from xlnet_ernie.data.tables.columnar import read_columnar_records
 from xlnet_ernie.errors import FileError, UserError
 
 log = logging.getLogger(__name__)
@@ -21,6 +20,7 @@ SPAN_KEYS: dict[str, SpanKind] = {"spans": "entity", "entities": "entity", "phra
 _OFFSET = re.compile(r"-?\d{1,12}(\.0)?")
 _TRIMMED_LINE = re.compile(r"\S(?:[^\n]*\S)?")
 
+Numbered = Iterable[tuple[int, Any]]  # records, each after its line or row
 Marked = tuple[int, int, SpanKind]
 
 
@@ -28,13 +28,19 @@ def text_keys(chosen: str | None) -> tuple[str, ...]:
     return (chosen.strip().lower(),) if chosen else TEXT_KEYS
 
 
-def read_records(file: TextFile, key: str | None = None) -> Iterator[Part]:
+def columnar_records(path: Path, key: str | None, on_bytes: Callable[[int], None] | None = None) -> Numbered:
+    """With only the columns that a document is made of."""
+    wanted = {*text_keys(key), "title", *SPAN_KEYS}
+    return enumerate(read_columnar_records(path, lambda name: name.strip().lower() in wanted, on_bytes), 1)
+
+
+def read_records(path: Path, records: Numbered, key: str | None = None) -> Iterator[Part]:
     lost = 0
-    for line, record in read_json_records(file):
+    for line, record in records:
         try:
             title, text, spans = _fields(record, text_keys(key))
         except UserError as error:
-            raise FileError(file.path, str(error), line) from None
+            raise FileError(path, str(error), line) from None
         yield Title(title)
         lost += len(spans)
         for index, match in enumerate(_TRIMMED_LINE.finditer(text)):
@@ -45,17 +51,17 @@ def read_records(file: TextFile, key: str | None = None) -> Iterator[Part]:
             if index or match[0] != title:
                 yield Paragraph(match[0], inside)
     if lost:
-        log.warning("%s: left out %d annotated spans that are blank or cross a line break", file.path, lost)
+        log.warning("%s: left out %d annotated spans that are blank or cross a line break", path, lost)
 
 
-def read_record_texts(file: TextFile, key: str | None = None) -> Iterator[str]:
+def read_record_texts(path: Path, records: Numbered, key: str | None = None) -> Iterator[str]:
     """Each record's text as it is written. Its other keys are not read."""
     keys = text_keys(key)
-    for line, record in read_json_records(file):
+    for line, record in records:
         try:
             yield _text(record, keys)[0]
         except UserError as error:
-            raise FileError(file.path, str(error), line) from None
+            raise FileError(path, str(error), line) from None
 
 
 def _text(record: Any, keys: tuple[str, ...]) -> tuple[str, dict[str, Any]]:

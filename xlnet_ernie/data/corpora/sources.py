@@ -12,7 +12,7 @@ from xlnet_ernie.data.walking import is_output, walk, warn_of_skipped
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.files import as_path
 
-_UNDERSTOOD = "A corpus is plain text, Markdown, JSON Lines, or a table that you name"
+_UNDERSTOOD = "A corpus is plain text, Markdown, JSON Lines, Parquet, Arrow, or a table that you name"
 
 
 def find_files(

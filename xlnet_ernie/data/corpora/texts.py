@@ -9,11 +9,12 @@ from xlnet_ernie.data.corpora import Paragraph, Part
 from xlnet_ernie.data.corpora.cells import read_cells
 from xlnet_ernie.data.corpora.formats import find_kind, format_by_name
 from xlnet_ernie.data.corpora.plain import read_lines
-from xlnet_ernie.data.corpora.records import read_record_texts
+from xlnet_ernie.data.corpora.records import columnar_records, read_record_texts
 from xlnet_ernie.data.corpora.sources import find_files
 from xlnet_ernie.data.corpora.wiki import is_wikiextractor, is_wikitext, read_wikiextractor, read_wikitext
 from xlnet_ernie.data.decoding import TextFile, announced_together, open_text
-from xlnet_ernie.data.json_records import looks_like_json
+from xlnet_ernie.data.json_records import looks_like_json, read_json_records
+from xlnet_ernie.data.tables.columnar import is_columnar
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +32,18 @@ def read_texts(sources: Sequence[str], text: str | None = None, encoding: str | 
             if find_kind(path, text, encoding) == "table":
                 yield from filter(None, map(str.strip, read_cells(path, text, encoding)))
                 continue
+            if is_columnar(path):
+                yield from filter(
+                    None, map(str.strip, read_record_texts(path, columnar_records(path, text), text))
+                )
+                continue
             with open_text(path, encoding=encoding, on_encoding=on_encoding) as file:
                 yield from filter(None, map(str.strip, _texts(file, text, by_file)))
 
 
 def _texts(file: TextFile, key: str | None, by_file: bool) -> Iterator[str]:
     if looks_like_json(file.head) and not format_by_name(file.path):
-        yield from read_record_texts(file, key)
+        yield from read_record_texts(file.path, read_json_records(file), key)
     elif by_file and len(file.head) <= LONGEST_DOCUMENT_CHARS:
         yield "\n".join(part.text for part in _parts(file) if part.text)
     else:
@@ -57,7 +63,7 @@ def _are_documents(files: Sequence[Path], encoding: str | None) -> bool:
     """Whether each file is one text: they are short, and there are more of them than one has lines."""
     heads = []
     for path in files[:: len(files) // FILES_LOOKED_AT + 1]:
-        if find_kind(path, None, encoding) == "prose":
+        if find_kind(path, None, encoding) == "prose" and not is_columnar(path):
             with open_text(path, encoding=encoding, on_encoding=None) as file:
                 heads += [] if looks_like_json(file.head) else [file.head]
     if not heads or median(map(len, heads)) > USUAL_DOCUMENT_CHARS:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterable
 from itertools import chain, zip_longest
 from pathlib import Path
 
@@ -30,6 +31,17 @@ def read_folder(folder: Path, hints: Hints) -> Table | None:
     return _read_classes(folder, files, hints.labelled, hints.columns.encoding)
 
 
+def refuse_several_splits(folder: Path, names: Iterable[str]) -> None:
+    """`names` are of what it holds."""
+    splits: dict[frozenset[str], str] = {}
+    for name in names:
+        if named := SPLITS & set(re.split(r"[\W_]", name.lower())):
+            splits.setdefault(frozenset(named), name)
+    if len(splits) > 1:
+        choices = " or ".join(str(folder / name) for name in list(splits.values())[:5])
+        raise FileError(folder, f"holds several splits. Name one: {choices}.")
+
+
 def _read_classes(folder: Path, files: list[Path], labelled: bool, encoding: str | None) -> Table:
     """Classes take turns, so that the first rows hold some of each."""
     classes: dict[str, list[Path]] = {}
@@ -51,11 +63,7 @@ def _read_classes(folder: Path, files: list[Path], labelled: bool, encoding: str
 
 def _read_json_files(folder: Path, files: list[Path], hints: Hints) -> Table:
     """The rows of every file, as RACE keeps them: a file per passage."""
-    tops = dict.fromkeys(file.relative_to(folder).parts[0] for file in files)
-    splits = {top: named for top in tops if (named := SPLITS & set(re.split(r"[\W_]", top.lower())))}
-    if len(set(map(frozenset, splits.values()))) > 1:
-        choices = " or ".join(str(folder / name) for name in list(splits)[:5])
-        raise FileError(folder, f"holds several splits. Name one: {choices}.")
+    refuse_several_splits(folder, [file.relative_to(folder).parts[0] for file in files])
     records: list[Placed] = []
     sources = []
     with announced_together() as on_encoding:

@@ -10,6 +10,7 @@ from typing import Any
 
 from xlnet_ernie.data.columns import AUTO, Columns
 from xlnet_ernie.data.decoding import TextFile, open_text
+from xlnet_ernie.data.tables.columnar import read_columnar
 from xlnet_ernie.data.tables.delimited import read_delimited
 from xlnet_ernie.data.tables.folders import read_folder
 from xlnet_ernie.data.tables.gold import only_gold
@@ -23,7 +24,7 @@ from xlnet_ernie.files import as_path
 TextFormat = Callable[[TextFile, Hints], Table | None]
 
 # Tried first, on the path: binary files and folders.
-PATH_FORMATS: list[Callable[[Path, Hints], Table | None]] = [read_workbook, read_folder]
+PATH_FORMATS: list[Callable[[Path, Hints], Table | None]] = [read_workbook, read_columnar, read_folder]
 # Tried on decoded text, which each tells by `file.head`. What none of them takes is CSV, TSV or plain lines.
 TEXT_FORMATS: list[TextFormat] = [read_json_table]
 # A corpus is prose unless it shows otherwise. There, these names are enough to make a file a table.

@@ -20,8 +20,6 @@ def is_workbook(path: Path) -> bool:
         return False  # the text reader says what is wrong
     if magic == b"\xd0\xcf\x11\xe0":
         raise FileError(path, "is an old or password-protected Office file. Save it as .xlsx or CSV.")
-    if magic in (b"PAR1", b"\xff" * 4) or (magic == b"ARRO" and path.suffix in (".arrow", ".feather")):
-        raise FileError(path, "is a Parquet or Arrow file. Save it as JSON Lines, as `to_json` does.")
     return magic == b"PK\x03\x04"
 
 
