@@ -1,6 +1,6 @@
 """Does pre-training pay? Few labels after it, beside the same model without it and beside TF-IDF.
 
-    python benchmarks/pretraining.py DATA --out DIR [TABLE...] [--seeds N...] [--jobs N] [--smoke]
+    python benchmarks/pretraining.py DATA [TABLE...] --out DIR [--seeds N...] [--jobs N] [--smoke]
 
     scratch     a tiny XLNet on Banking77's and tnews's unlabelled texts, with no flags but size and time
     tasks       knowledge spans and ERNIE's tasks, against permutation LM alone in the same time
@@ -101,7 +101,15 @@ def every_task(column, **settings):
 LEARNT = {  # the corpus, and the recipe
     "English": (
         "corpus/enwiki",
-        every_task(0, start_from=MINILM, learning_rate=1.5e-4, strategy="multi-task"),
+        every_task(
+            0,
+            start_from=MINILM,
+            learning_rate=1.5e-4,
+            strategy="multi-task",
+            xla=False,
+            batch_size=16,
+            held_out_rows=384,
+        ),
     ),
     "Chinese": ("corpus/zhwiki-txt", every_task(1, size="tiny", mem_len=32)),
 }

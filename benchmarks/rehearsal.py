@@ -18,6 +18,7 @@ from statistics import fmean, stdev
 from types import SimpleNamespace
 
 import numpy as np
+from scipy import stats
 
 from xlnet_ernie.cli.process import tune_for_training
 from xlnet_ernie.data.corpora.formats import read_documents
@@ -95,7 +96,7 @@ def spread(values):
 
 
 def print_table(results, tasks):
-    """Steering wins if its mean is lower by more than two standard errors of the seeds' differences."""
+    """Steering wins if its mean is lower by a one-sided t-test of the seeds' differences, at 5%."""
     print(f"| Loss (steps) | {' | '.join(tasks)} | Mean loss / baseline | Minutes |")
     print("|---" * (len(tasks) + 3) + "|")
     ratios = {}
@@ -108,7 +109,7 @@ def print_table(results, tasks):
     gains = np.subtract(ratios["fixed"], ratios["steered"])
     if len(gains) > 1:
         error = stdev(gains) / len(gains) ** 0.5
-        verdict = "wins" if gains.mean() > 2 * error else "does not win"
+        verdict = "wins" if gains.mean() > stats.t.ppf(0.95, len(gains) - 1) * error else "does not win"
         print(f"\nSteering {verdict}: it gains {gains.mean():.4f}, with a standard error of {error:.4f}.")
 
 

@@ -1,6 +1,6 @@
 """nDCG@10 from all-MiniLM-L6-v2, and the CPU time that it took.
 
-    python benchmarks/search.py DATA --out DIR [NAME...] [--seeds N...] [--jobs N] [--smoke]
+    python benchmarks/search.py DATA [NAME...] --out DIR [--seeds N...] [--jobs N] [--smoke]
 
     untouched   the model as it is published
     documents   after `pretrain` on the documents alone

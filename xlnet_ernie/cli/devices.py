@@ -27,7 +27,7 @@ Recompute = Annotated[
 ]
 CHECKPOINT_EVERY = typer.Option(min=1, metavar="N", help="Steps.", show_default="1000")
 KEEP_CHECKPOINTS = typer.Option(min=1, metavar="N", show_default="2")
-TO_SAVE_MEMORY = "Raise --accumulate or pass --recompute, which change no result, or lower --batch-size"
+TO_SAVE_MEMORY = "Raise --accumulate, which changes no result, or lower --batch-size"
 _OF_A_LOST_WORKER = ("UnavailableError", "AbortedError", "CancelledError", "DeadlineExceededError")
 
 

@@ -116,3 +116,10 @@ def test_a_stray_file_does_not_hide_a_folder_per_class(tmp_path):
     for label in ("good", "bad"):
         (tmp_path / label / "1.txt").write_text(f"a {label} film")
     assert classified(tmp_path) == [("a bad film", "bad"), ("a good film", "good")]
+
+
+def test_the_splits_of_a_hub_data_set_are_never_read_together(tmp_path):
+    for split in ("train", "test"):
+        write(tmp_path / f"data/{split}-00000-of-00001.parquet", ROWS)
+    with pytest.raises(FileError, match=r"several splits.*data/train-00000"):
+        classified(tmp_path)

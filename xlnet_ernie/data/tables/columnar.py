@@ -111,6 +111,7 @@ def _shards(folder: Path) -> Sequence[Path]:
     refuse_several_splits(folder, [x.relative_to(folder).parts[0] for x in files])
     if len(places := list(dict.fromkeys(x.parent for x in files))) > 1:  # A folder's name may be the label.
         raise FileError(folder, f"has {FORMAT} files in several folders. Name one, such as {places[0]}.")
+    refuse_several_splits(places[0], [x.name for x in files])
     return files
 
 
