@@ -217,7 +217,8 @@ def xlnet(bench):
 
     model, reviews = bench.xlnet(), long_reviews(bench, "test", 400)
     cases = [
-        ("unseen sentences", 0.99, bench.file("sst_test")),
+        ("Banking77's sentences", 0.99, bench.file("banking10")),
+        ("SST-2's sentences", 0.99, bench.file("sst_test")),
         ("128 tokens", 0.98, reviews, "--max-length", WINDOW),
     ]
     for what, least, *arguments in cases:
@@ -253,18 +254,17 @@ def chinese_xlnet(bench):
 
 
 def imdb(bench):
-    """Each way of reading is trained on as it is scored."""
+    """The last two rows score the same models, read in another way than they were trained."""
     train, test = long_reviews(bench, "train", 600), long_reviews(bench, "test", 400)
-
-    def score(name, start, windows, *flags):
-        flags = ("--max-length", WINDOW, "--max-windows", windows, "--epochs", 1, "--batch-size", 8, *flags)
-        return bench.score(bench.tuned(f"imdb-{name}", start, train, *flags), test)
-
-    cut, ours = score("cut", MINILM, 1), score("xlnet", bench.xlnet(), 4)
+    flags = ("--max-length", WINDOW, "--epochs", 1, "--batch-size", 8, "--max-windows")
+    teacher = bench.tuned("imdb-cut", MINILM, train, *flags, 1)
+    model = bench.tuned("imdb-xlnet", bench.xlnet(), train, *flags, 4)
+    cut, ours = (bench.score(x, test) for x in (teacher, model))
     target = "3 points over the teacher's one window"
     yield ["XLNet on long reviews, 4 windows", target, f"{ours:.3f} for {cut:.3f}", ours - cut >= 0.03]
-    yield ["With memory off", "", f"{score('no-memory', bench.xlnet(), 4, '--mem-len', 0):.3f}", None]
-    yield ["The teacher's averaged windows", "", f"{score('averaged', MINILM, 4):.3f}", None]
+    yield ["With memory off", "", f"{bench.score(model, test, 'accuracy', '--mem-len', 0):.3f}", None]
+    averaged = bench.score(teacher, test, "accuracy", "--max-windows", 4)
+    yield ["The teacher's averaged windows", "", f"{averaged:.3f}", None]
 
 
 def memory(bench):
