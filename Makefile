@@ -7,7 +7,7 @@ WHEEL := $(VENV)/wheel
 NEWEST := $(VENV)/newest
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 
-.PHONY: demo test slow docs wheel peers hub stock stock-ops image lint format constraints
+.PHONY: demo test slow scale docs wheel peers hub stock stock-ops image lint format constraints
 demo: $(VENV)/.installed
 	$(BIN)/xlnet-ernie demo
 
@@ -16,6 +16,9 @@ test: $(VENV)/.installed-dev
 
 slow: $(VENV)/.installed-dev
 	tests/training/loopback-only $(BIN)/pytest -m slow
+
+scale: $(VENV)/.installed-dev
+	tests/training/loopback-only $(BIN)/pytest -m scale tests/storage tests/beam
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/pytest -m docs tests/docs

@@ -20,7 +20,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from xlnet_ernie.checkpoints.store import Store
-from xlnet_ernie.files import PARTIAL
+from xlnet_ernie.storage import PARTIAL
 
 STEPS_PER_KILL = 30
 RECIPE = {

@@ -22,16 +22,6 @@ def result(tmp_path):
     return tmp_path / "out"
 
 
-@pytest.mark.parametrize("kind", [str, Path])
-@pytest.mark.parametrize(
-    "url",
-    ["gs://b.invalid/run", "S3://b.invalid", "hdfs:///run", "gs://", "zip::s3a://b.invalid/a", "file:///a"],
-)
-def test_a_url_is_not_a_path(url, kind):
-    with pytest.raises(FileError, match="is a URL"):
-        as_path(kind(url))
-
-
 @pytest.mark.parametrize("path", ["run-10:30", "runs/gs:/a", "/gs:/a", "a:b/c", "-"])
 def test_a_colon_alone_makes_no_url(path):
     assert as_path(path) == Path(path)

@@ -1,27 +1,25 @@
 """Writing results so that a reader sees all of one or none of it, and nothing is overwritten unasked."""
 
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from xlnet_ernie import storage
 from xlnet_ernie.errors import FileError
-
-PARTIAL = ".partial-"
-LOCK = ".lock"
-_URL = re.compile(r"\s*[a-z][\w+.:-]*:(/|$)", re.ASCII | re.IGNORECASE)  # a `Path` has made one slash of two
+from xlnet_ernie.storage import LOCK, PARTIAL
 
 
 def as_path(path: str | os.PathLike[str]) -> Path:
-    """A user's path, with `~` expanded: a shell leaves it alone in `--out=~/model`. A URL is refused."""
-    if _URL.match(text := os.fspath(path)):
-        raise FileError(
-            text if "://" in text else text.replace(":/", "://", 1),
-            "is a URL, and only local paths work. Mount the storage, or use a local copy.",
-        )
+    """A user's path, with `~` expanded: a shell leaves it alone in `--out=~/model`.
+
+    A URL gives its local mirror, which is fetched now. What this module writes there is sent on.
+    """
+    if storage.is_url(text := os.fspath(path)):
+        storage.fetch(mirror := storage.mirror(text))
+        return mirror
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on an unknown user)
 
 
@@ -82,21 +80,15 @@ def atomic_folder(
         yield staging
         for path in (*staging.rglob("*"), staging):
             _sync(path)
-        if not (replace and folder.is_dir()):
-            try:
-                staging.replace(folder)
-                _sync(folder.parent)
-                return
-            except OSError:
-                if not (replace and staging.exists() and folder.is_dir()):
-                    raise
-        with nullcontext() if inside else locked(folder):
-            if _identity(folder, marker) != earlier:
-                raise FileError(folder, "was written by another run meanwhile. Choose another folder.")
-            _move_into(folder, staging, marker, stale)
-        _sync(folder)
+        if (replace and folder.is_dir()) or not _renamed(staging, folder, replace):
+            with nullcontext() if inside else locked(folder):
+                if _identity(folder, marker) != earlier:
+                    raise FileError(folder, "was written by another run meanwhile. Choose another folder.")
+                _move_into(folder, staging, marker, stale)
+            _sync(folder)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+    storage.push(folder, whole=True, last=marker)
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -108,14 +100,19 @@ def write_atomically(path: Path, text: str) -> None:
         staging.replace(path)
     finally:
         staging.unlink(missing_ok=True)
+    storage.push(path)
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Hold a folder, which is made if need be and then not left empty. The lock dies with the process."""
+    """Hold a folder, which is made if need be and then not left empty. The lock dies with the process.
+
+    An object store has no locks. There, of two runs the second to write a file is stopped.
+    """
     import filelock  # here, so that `--help` and the server do without it
 
     folder = as_path(folder)
+    storage.check_writable(folder)
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     # A soft lock, which is only a file's presence, would outlive a killed run.
@@ -126,6 +123,12 @@ def locked(folder: Path) -> Iterator[None]:
         raise FileError(folder, "is in use by another run") from None
     try:
         yield
+    except BaseException:
+        with suppress(FileError):  # The first error says more.
+            storage.push(folder)
+        raise
+    else:
+        storage.push(folder, whole=True)
     finally:
         (folder / LOCK).unlink(missing_ok=True)  # while it is held, or it might be the next run's
         lock.release()
@@ -142,6 +145,7 @@ def held(folder: Path) -> AbstractContextManager[None]:
 def discard(folder: Path) -> None:
     """Delete a folder so that no part of it is ever seen under its name."""
     shutil.rmtree(folder.rename(_beside(folder)))
+    storage.push(folder, whole=True)
 
 
 def remove_partials(folder: Path) -> None:
@@ -153,6 +157,18 @@ def remove_partials(folder: Path) -> None:
 def contents(folder: Path) -> list[str]:
     """The names in a folder, less what a killed writer left there."""
     return [path.name for path in folder.iterdir() if not path.name.startswith(PARTIAL) and path.name != LOCK]
+
+
+def _renamed(staging: Path, folder: Path, replace: bool) -> bool:
+    """False if someone has just made the folder, and its contents may be replaced."""
+    try:
+        staging.replace(folder)
+    except OSError:
+        if replace and staging.exists() and folder.is_dir():
+            return False
+        raise
+    _sync(folder.parent)
+    return True
 
 
 def _identity(folder: Path, marker: str | None) -> tuple[int, int] | None:

@@ -100,7 +100,7 @@ RELOADS = {
     "duplicate name": (model_list(TOY, TOY), "INVALID_ARGUMENT", "twice"),
     "no name": (model_list(listed("", "{toy}")), "INVALID_ARGUMENT", "no name"),
     "relative path": (model_list(listed("toy", "models/toy")), "INVALID_ARGUMENT", "absolute"),
-    "remote path": (model_list(listed("toy", "gs://bucket/toy")), "INVALID_ARGUMENT", "local"),
+    "remote path": (model_list(listed("toy", "memory://bucket/toy")), "INVALID_ARGUMENT", "local"),
     "no platform": (model_list('config { name: "toy" base_path: "{toy}" }'), "INVALID_ARGUMENT", "platform"),
     "not a model list": ("custom_model_config {}", "INVALID_ARGUMENT", "model_config_list"),
     "empty": ("", "INVALID_ARGUMENT", "model_config_list"),

@@ -1,6 +1,5 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 import pytest
@@ -10,7 +9,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from tests.server.test_rest import PREDICT, call
-from tests.server.toys import PATIENCE, connect, held_model, listed, model_list, request, wait_until
+from tests.server.toys import PATIENCE, connect, held_model, request, wait_until
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.server import Limits, Options, Server
 
@@ -27,13 +26,6 @@ from xlnet_ernie.server import Limits, Options, Server
 def test_a_folder_with_nothing_to_serve(toys, path, words):
     with pytest.raises(FileError, match=words):
         Server(toys / path)
-
-
-def test_a_url_is_refused_as_a_path_object_and_in_a_config_file(tmp_path):
-    (tmp_path / "models").write_text(model_list(listed("toy", "gs://bucket/toy")))
-    for given in ({"folder": Path("gs://bucket/toy")}, {"config_file": tmp_path / "models"}):
-        with pytest.raises(UserError, match="gs://bucket/toy: is a URL"):
-            Server(**given)
 
 
 def test_the_name_defaults_to_the_folders(toys, monkeypatch):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from xlnet_ernie.cli.options import expanded, print_pretraining, print_table
+from xlnet_ernie.storage import push, shown
 
 if TYPE_CHECKING:
     from xlnet_ernie.demo.walkthrough import Outcome
@@ -34,9 +35,8 @@ def demo(
     with tempfile.TemporaryDirectory(prefix="xlnet-ernie-demo-") as scratch:
         _print(run_demo(out or Path(scratch)))
     if out is not None:
-        print(
-            f"\nEverything is in {out}. The export in its folder docstrings is ready for `xlnet-ernie serve`."
-        )
+        push(out)
+        print(f"\nEverything is in {shown(out)}. Its folder docstrings is ready for `xlnet-ernie serve`.")
 
 
 def _print(outcome: "Outcome") -> None:

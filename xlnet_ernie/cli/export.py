@@ -7,6 +7,7 @@ import typer
 
 from xlnet_ernie.cli.embedding_options import DocumentPrompt, Normalize, QueryPrompt
 from xlnet_ernie.cli.options import MaxLength, MaxWindows, MemLen, Model, OwnTasks, expanded
+from xlnet_ernie.storage import shown
 
 
 def export(
@@ -42,4 +43,4 @@ def export(
 
     prompts = {"query_prompt": query_prompt, "document_prompt": document_prompt}
     loaded = load_model(model, max_length, max_windows, tasks or (), mem_len=mem_len, **prompts)
-    print(publish(loaded, out, source, int8, allow_breaking, normalize))
+    print(shown(publish(loaded, out, source, int8, allow_breaking, normalize)))

@@ -12,6 +12,7 @@ import typer
 from xlnet_ernie import __version__
 from xlnet_ernie.cli.process import hide_library_messages, share_gpus, tune_for_training
 from xlnet_ernie.errors import UserError, memory_advice
+from xlnet_ernie.storage import shown
 
 COMMANDS = (
     *("demo", "prepare", "pretrain", "report", "fill", "score"),
@@ -58,7 +59,7 @@ class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, since a progress bar puts its own stream there to keep lines above it.
         prefix = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
-        print(prefix + self.format(record), file=sys.stderr, flush=True)
+        print(prefix + shown(self.format(record)), file=sys.stderr, flush=True)
 
 
 def main() -> None:
@@ -68,9 +69,9 @@ def main() -> None:
         with memory_advice("Give fewer rows at a time, or lower --max-length or --max-windows"):
             app(prog_name="xlnet-ernie")
     except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(shown(f"error: {error}"), file=sys.stderr)
         sys.exit(2)
     except OSError as error:  # a full disk, or a file that may not be read
         place = f"{error.filename}: " if error.filename else ""
-        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
+        print(shown(f"error: {place}{error.strerror or error}"), file=sys.stderr)
         sys.exit(2)

@@ -8,6 +8,7 @@ import typer
 
 from xlnet_ernie.cli.options import CorpusEncoding, CorpusText, Json, Out, Overwrite, print_table
 from xlnet_ernie.errors import UserError
+from xlnet_ernie.storage import shown
 from xlnet_ernie.text.coverage import MAX_UNKNOWN
 
 if TYPE_CHECKING:
@@ -68,10 +69,12 @@ def prepare(
     pieces = prepared.tokenizer.vocab_size
     if as_json:
         print(
-            json.dumps({"out": str(out), "vocab_size": pieces, "fingerprint": prepared.fingerprint, **sides})
+            json.dumps(
+                {"out": shown(out), "vocab_size": pieces, "fingerprint": prepared.fingerprint, **sides}
+            )
         )
         return
-    print(f"Prepared {out}, with a vocabulary of {pieces:,} pieces.\n")
+    print(f"Prepared {shown(out)}, with a vocabulary of {pieces:,} pieces.\n")
     rows = [[name, *(f"{side[name]:,}" for side in sides.values())] for name in sides["train"]]
     print_table([["", "train", "held out"], *rows])
 

@@ -8,6 +8,7 @@ import typer
 from xlnet_ernie.cli.options import OwnTasks, existing, expanded
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.files import as_path
+from xlnet_ernie.storage import shown
 
 
 def report(
@@ -56,12 +57,12 @@ def report(
         if data:
             raise UserError("--data quotes the errors of one run: name only that")
         write_page(out := out or Path("report.html"), several_page(folders))
-        print(out)
+        print(shown(out))
         return
     fine_tuned = (folder / RECORD_FILE).exists()
     if data and not fine_tuned:
         raise FileError(folder, "is not a fine-tuning run, so --data does not apply")
-    out = out or (Path(f"{folder.resolve()}-report.html") if data else folder / "report.html")
+    out = out or (as_path(f"{shown(folder.resolve())}-report.html") if data else folder / "report.html")
     outside = not out.resolve().is_relative_to(folder.resolve())
     if data and not outside:
         raise FileError(
@@ -70,4 +71,4 @@ def report(
     write_page(
         out, finetuning_page(folder, outside, data, tasks or ()) if fine_tuned else pretraining_page(folder)
     )
-    print(out)
+    print(shown(out))

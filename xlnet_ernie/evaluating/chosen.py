@@ -9,6 +9,7 @@ from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG, MARKER, check_place, 
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.exporting.versions import version_at
 from xlnet_ernie.finetuning.catalog import BUILT_IN, head_type
+from xlnet_ernie.storage import shown
 
 if TYPE_CHECKING:
     from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord
@@ -28,7 +29,7 @@ class Chosen:
             self.version = version_at(place)
         if self.version is None:
             check_source(model)
-        self.name = str(self.version or model)
+        self.name = shown(self.version or model)
 
     def load(self, scored: bool = True, **settings: Any) -> "TextEncoder":
         """With the chosen head as its first. `settings` are `load_model`'s, and None where not given.

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG, MARKER
 from xlnet_ernie.errors import FileError
-from xlnet_ernie.files import PARTIAL, atomic_folder, check_output_folder
+from xlnet_ernie.files import atomic_folder, check_output_folder
+from xlnet_ernie.storage import PARTIAL, claim, push
 
 _HIGHEST = 2**63 - 1  # servers skip a name that is a higher number
 PUBLISHED = ".published"  # an empty file for each number that has been given. Servers ignore the folder.
@@ -41,19 +42,23 @@ def add_version(folder: Path, write: Callable[[Path], None]) -> Path:
     try:
         with atomic_folder(ready, replace=False) as staging:
             write(staging)
-        return _number(ready)
+        version = _number(ready)
     except BaseException:
         shutil.rmtree(ready, ignore_errors=True)
         with suppress(OSError):  # another export is using it
             for path in made:
                 path.rmdir()
         raise
+    push(version, whole=True, last="saved_model.pb")
+    return version
 
 
 def _number(ready: Path) -> Path:
     """No rename replaces a folder that holds files, so of two exports that want a number, one moves on."""
     while True:
         version = _next_version(ready.parent)
+        if not claim(version.parent / PUBLISHED / version.name):
+            continue
         try:
             ready.rename(version)
             break

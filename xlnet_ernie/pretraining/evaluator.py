@@ -94,14 +94,34 @@ class Evaluator:
         self._objective = cache(lambda name: model.objective(name, self.text, self.fit))
         self._held_out, self._sample = cache(self._prepare), cache(self._draw_sample)
 
-    def scores(self, names: Sequence[str]) -> Scores:
-        """Held-out scores and baselines of these tasks, and of those joined to them."""
-        tasks = self._model.task_set.tasks
+    def scores(self, names: Sequence[str], shared: bool = False) -> Scores:
+        """Held-out scores and baselines of these tasks, and of those joined to them.
+
+        With `shared`, every worker must make the call, and each scores its part of the rows.
+        """
+        tasks, replicas = self._model.task_set.tasks, self._model.replicas
         scored = dict.fromkeys(each.name for name in names for each in tasks[name].objectives)
-        prepared = {name: self._held_out(name) for name in scored}
-        rows = ROWS * sum(len(held_out.batches) for held_out, _ in prepared.values())
-        with Progress("Scoring", rows, "held-out rows") as progress:
-            return {name: self._score(*each, progress) for name, each in prepared.items()}
+        runs = [
+            (name, batches[first : first + STEPS_IN_A_ROW])
+            for name in scored
+            for batches in [self._held_out(name)[0].batches]
+            for first in range(0, len(batches), STEPS_IN_A_ROW)
+        ]
+        own = runs[replicas.worker :: replicas.workers] if shared else runs
+        sums = {name: np.zeros(len(Score._fields)) for name in scored}
+        with Progress("Scoring", ROWS * sum(len(run) for _, run in own), "held-out rows") as progress:
+            for name, run in own:
+                memory = self._objective(name).empty_memory(ROWS)
+                for batch in run:
+                    score, memory = self._held_out(name)[1](batch, memory)
+                    sums[name] += list(map(float, score))
+                    progress.advance(ROWS)
+        found = {}
+        for name, each in sums.items():
+            baselines = self._held_out(name)[0].baselines(self.text)
+            loss, correct, count = (replicas.total(each.tolist()) if shared else each).tolist()
+            found[name] = {"loss": loss / count, "accuracy": correct / count, **baselines}
+        return found
 
     def sample_loss(self, name: str) -> float:
         """A task's loss on a few rows of training text, always the same. Overfitting does not raise it."""
@@ -119,19 +139,6 @@ class Evaluator:
     def _draw_sample(self, name: str) -> Batch:
         alone = self._model.task_set.objectives[name].model_copy(update={"join": ()})
         return alone.batch(self.text, self._shape, ROWS, SEED, 0)
-
-    def _score(
-        self, held_out: HeldOut, measure: Callable[..., tuple[Score, Memory]], progress: Progress
-    ) -> dict[str, float]:
-        baselines = held_out.baselines(self.text)
-        totals, memory = Score(0.0, 0.0, 0.0), None
-        for number, batch in enumerate(held_out.batches):
-            if number % STEPS_IN_A_ROW == 0:
-                memory = self._objective(held_out.task.name).empty_memory(ROWS)
-            score, memory = measure(batch, memory)
-            totals = Score(*(total + float(part) for total, part in zip(totals, score, strict=True)))
-            progress.advance(ROWS)
-        return {"loss": totals.loss / totals.count, "accuracy": totals.correct / totals.count, **baselines}
 
     def _prepare(self, name: str) -> tuple[HeldOut, Callable[..., tuple[Score, Memory]]]:
         task = self._model.task_set.objectives[name]

@@ -6,24 +6,27 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from xlnet_ernie import storage
+
 
 def without_paths(settings: Any) -> Any:
-    """JSON values, with each absolute path cut to its last name and a digest that tells it from others."""
+    """JSON values, with each absolute path or URL cut to its last name and a digest that tells it apart."""
 
     def cut(path: str) -> str:
-        digest = hashlib.sha256(os.fsencode(os.path.normpath(path))).hexdigest()
+        digest = hashlib.sha256(os.fsencode(os.path.normpath(storage.shown(path)))).hexdigest()
         return f"{Path(path).name} (path {digest[:8]})"
 
-    return with_paths(settings, cut)
+    return with_paths(settings, cut, urls=True)
 
 
-def with_paths(values: Any, change: Callable[[str], str]) -> Any:
+def with_paths(values: Any, change: Callable[[str], str], urls: bool = False) -> Any:
     """JSON values, with `change` applied to each absolute path."""
     if isinstance(values, dict):
-        return {key: with_paths(value, change) for key, value in values.items()}
+        return {key: with_paths(value, change, urls) for key, value in values.items()}
     if isinstance(values, list | tuple):
-        return [with_paths(value, change) for value in values]
-    return change(values) if isinstance(values, str) and values.startswith("/") else values
+        return [with_paths(value, change, urls) for value in values]
+    is_path = isinstance(values, str) and (values.startswith("/") or (urls and storage.is_url(values)))
+    return change(values) if is_path else values
 
 
 def relative(path: str, folder: Path) -> str:
@@ -38,4 +41,5 @@ def nearby(path: str, folder: Path) -> str:
 
 def located(path: str, folder: Path) -> str:
     """The reverse of `relative`."""
-    return os.path.normpath(folder.resolve() / path)
+    storage.fetch(Path(found := os.path.normpath(folder.resolve() / path)))
+    return found

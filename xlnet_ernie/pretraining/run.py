@@ -164,7 +164,7 @@ def _set_up(
     check_devices(recipe, replicas)
     keras.utils.set_random_seed(recipe.seed)
     start = recipe.start_from
-    replicas.wait_for_all()  # until the chief has claimed the folder
+    replicas.wait_for_files(run.path)  # until the chief has claimed the folder
     if start and isinstance(check_place(start), str):  # The hub's branch may have moved since the run began.
         start = run.origin or start
     trainer = Pretrainer(load_start(start), (), recipe) if start else None
@@ -181,7 +181,7 @@ def _set_up(
             corpus.prepared, tokenizer, vocab_size=size, folder=run.corpus, replace=not resuming
         )
     prepared = prepare() if run.is_chief else None
-    replicas.wait_for_all()
+    replicas.wait_for_files(run.path)
     if not (run.path / RUN_FILE).exists():
         raise unshared(run.path)
     prepared = prepare() if prepared is None else prepared

@@ -17,7 +17,6 @@ from xlnet_ernie.corpus.prepared import MANIFEST, is_prepared
 from xlnet_ernie.data.stored import read_json
 from xlnet_ernie.errors import FileError
 from xlnet_ernie.files import (
-    LOCK,
     as_path,
     check_output_folder,
     discard,
@@ -27,6 +26,7 @@ from xlnet_ernie.files import (
 )
 from xlnet_ernie.pretraining.paths import without_paths
 from xlnet_ernie.pretraining.recipe import Recipe, fixed_settings
+from xlnet_ernie.storage import LOCK, push
 from xlnet_ernie.training.cluster import is_chief
 
 FORMAT_VERSION = 2
@@ -160,6 +160,7 @@ class RunFolder:
         self.record = self.record.replace(**changes)
         if self.is_chief:
             write_record(self.path, self.record)
+            push(self.logs)
 
     def clear_text(self) -> None:
         """Delete the run's copy of the corpus, and the names of its files."""

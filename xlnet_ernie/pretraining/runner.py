@@ -146,7 +146,7 @@ class ScheduleRunner(Trainer):
         """Score the tasks begun so far, unless that has been done at this step, and keep the result."""
         if not self.history or self.history[-1]["step"] != self.step:
             self.check()
-            self.history.append({"step": self.step, "tasks": self.evaluator.scores(self.begun)})
+            self.history.append({"step": self.step, "tasks": self.evaluator.scores(self.begun, shared=True)})
         return self.history[-1]["tasks"]
 
     def settings(self) -> dict[str, Any]:

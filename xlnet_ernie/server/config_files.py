@@ -13,7 +13,7 @@ from tensorflow_serving.config.model_server_config_pb2 import TENSORFLOW, ModelS
 from xlnet_ernie.client.tls import File
 from xlnet_ernie.errors import FileError, UserError
 from xlnet_ernie.server.certificates import Tls
-from xlnet_ernie.server.folders import local_path
+from xlnet_ernie.server.folders import local_path, update
 from xlnet_ernie.server.settings import METRICS_PATH, Batching, Limits
 
 # tensorflow-serving-api lacks these messages. The text form needs only their fields' names and types.
@@ -106,6 +106,7 @@ def _reading(source: File, message: Any, *, secret: bool = False) -> Iterator[An
     """
     path = local_path(source)
     try:
+        update(path)
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import tensorflow as tf
 from grpc import StatusCode
 
+from xlnet_ernie import storage
 from xlnet_ernie.errors import FileError
 from xlnet_ernie.server.config_files import ModelConfig
 from xlnet_ernie.server.folders import (
@@ -19,6 +20,7 @@ from xlnet_ernie.server.folders import (
     find_versions,
     fingerprint,
     has_saved_model,
+    update,
 )
 from xlnet_ernie.server.memory import return_free_memory
 from xlnet_ernie.server.metrics import Metrics
@@ -146,6 +148,7 @@ class Versions:
         for number in before.keys() - self.loaded.keys():
             self._retired[number] = before[number]
             self._set(number, VersionStatus("END"))
+            storage.forget(self.config.folder / str(number))
             del self._tried[number]  # It worked, so a roll-back may load it again.
 
     def _follow(self, found: dict[int, Path], patient: bool) -> list[int]:
@@ -158,6 +161,7 @@ class Versions:
         for number in filter(self.config.allows, found):
             if len(kept) + arriving == latest:
                 break
+            update(found[number])
             files = fingerprint(found[number])
             if files != self._tried.get(number):
                 # A copy may be under way, so wait until two looks in a row agree.

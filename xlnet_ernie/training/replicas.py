@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_ernie import storage
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.training.strategy import gpu_names
 
@@ -24,6 +26,7 @@ class Replicas:
             lambda place: self.local.append(place.replica_id_in_sync_group)
         )
         self.workers = self.count // len(self.local)
+        self.worker = self.local[0] // len(self.local)  # this one's number
         self.is_chief = 0 in self.local
 
     def describe(self, batch_size: int, accumulate: int, precision: str) -> str:
@@ -88,6 +91,13 @@ class Replicas:
 
     def wait_for_all(self) -> None:
         self.total([0])
+
+    def wait_for_files(self, folder: Path) -> None:
+        """Until every worker sees what the chief has written there."""
+        self.wait_for_all()
+        if not self.is_chief and not storage.fetch(folder):
+            folder.mkdir(parents=True, exist_ok=True)  # An object store has no empty folders.
+        self.wait_for_all()
 
     def function(self, run: Callable[..., Any], static: bool, xla: bool = False) -> Callable[..., Any]:
         """`run` on every replica, as a graph. With `static` there is one for each shape of its arguments."""

@@ -80,7 +80,7 @@ class Checkpoints:
             if replicas.is_chief:
                 stack.enter_context(locked(self.store.folder))
                 remove_partials(self.store.folder)
-            replicas.wait_for_all()
+            replicas.wait_for_files(self.store.folder)
             parts = {**_variables_of(model), "trainer": plan.trainer, **callback_states(callbacks)}
             keeper = _Keeper(self, replicas, plan, parts)
             self.resumed_from = keeper.restore()

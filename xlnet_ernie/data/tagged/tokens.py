@@ -8,6 +8,7 @@ from itertools import groupby, islice, pairwise
 from pathlib import Path
 from typing import Any
 
+from xlnet_ernie import storage
 from xlnet_ernie.data.column_finder import Fields
 from xlnet_ernie.data.decoding import read_text
 from xlnet_ernie.data.reading import Roles, is_null, settle_blanks
@@ -217,7 +218,8 @@ def _with_tag_names(table: Table, sentences: list[list[Token]]) -> list[list[Tok
     tags = {token.tag for tokens in sentences for token in tokens}
     if not (numbers := tags - {"O"}) or not all(map(str.isdecimal, numbers)) or tags == {"O", "0"}:
         return sentences
-    path = next((p for name in TAG_NAME_FILES if (p := table.path.with_name(name)).is_file()), None)
+    beside = map(table.path.with_name, TAG_NAME_FILES)
+    path = next((each for each in beside if storage.fetch(each) and each.is_file()), None)
     if path is None:
         advice = 'Put their names beside it in labels.json, in order: ["O", "B-PER", "I-PER", ...].'
         raise FileError(table.path, f"its tags are numbers, which don't say where entities start. {advice}")

@@ -220,7 +220,7 @@ def _once(model: SentenceEncoder, store: Store, settings: dict[str, Any], make: 
     """What the chief made for a run with these settings. Another machine might round otherwise."""
     if model.is_chief and not ((found := store.newest()) and found[1]["settings"] == settings):
         store.save(0, make() | {"settings": settings})
-    model.replicas.wait_for_all()
+    model.replicas.wait_for_files(store.folder)
     if (found := store.newest()) is None:
         raise unshared(store.folder)
     return found[1]
