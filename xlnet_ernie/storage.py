@@ -116,6 +116,20 @@ def forget(folder: Path) -> None:
         store.forget(folder)
 
 
+def names(folder: Path) -> list[str]:
+    """What a folder holds, local or not, without fetching it."""
+    if store := _store_of(folder):
+        return store.directly(folder, "read", _names)
+    return [path.name for path in folder.glob("*")]
+
+
+def directly(url: str, verb: str, action: Callable[[Any, str], Result]) -> Result:
+    """Call `action` with fsspec's file system and its name for the URL, for files that need no mirror."""
+    store = _store_of(path := mirror(url))
+    assert store
+    return store.directly(path, verb, action)
+
+
 class _Store:
     """A bucket or a host, and its mirror under `root`."""
 
@@ -219,6 +233,10 @@ class _Store:
         trial = folder / f"{PARTIAL}{uuid.uuid4().hex[:8]}"
         self._call(folder, "written", partial(self._fs.pipe_file, self._key(trial), b""))
         self._call(folder, "written", partial(self._delete, trial))
+
+    def directly(self, path: Path, verb: str, action: Callable[[Any, str], Result]) -> Result:
+        self.queries.pop(path, None)
+        return self._call(path, verb, lambda: action(self._fs, self._key(path)))
 
     def forget(self, folder: Path) -> None:
         with self._lock:
@@ -352,6 +370,13 @@ def _staging() -> Path:
 def _store_of(path: Path) -> _Store | None:
     """Only a store that the user has named is ever contacted, whatever path a stored file spells."""
     return next((store for root, store in list(_stores.items()) if path.is_relative_to(root)), None)
+
+
+def _names(fs: Any, key: str) -> list[str]:
+    try:
+        return [Path(name).name for name in fs.ls(key, detail=False)]
+    except FileNotFoundError:
+        return []
 
 
 def _older_versions(folder: Path, files: Iterable[Path]) -> set[Path]:

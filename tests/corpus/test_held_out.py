@@ -14,7 +14,7 @@ def document_key(document):
 def census_of(documents):
     census = Census()
     for document in documents:
-        census.add(document)
+        census.add(find_keys(document))
     return census
 
 

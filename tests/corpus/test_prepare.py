@@ -14,6 +14,7 @@ from tests.corpus.samples import (
     wordpiece,
     write_corpus,
 )
+from xlnet_ernie.corpus import encoding, survey
 from xlnet_ernie.corpus import prepare as preparing
 from xlnet_ernie.corpus import split as splits
 from xlnet_ernie.corpus.encoding import DocumentEncoder
@@ -21,6 +22,7 @@ from xlnet_ernie.corpus.prepared import MANIFEST, PreparedCorpus, is_prepared
 from xlnet_ernie.corpus.raw import RawFiles
 from xlnet_ernie.corpus.split import ENTITY, ENTITY_START, FLAGS, PHRASE, PHRASE_START
 from xlnet_ernie.errors import FileError, UserError
+from xlnet_ernie.spool import Spool
 
 DOCUMENTS = random_documents(60)
 TITLES = {number: f"Title{number}" for number in range(0, 60, 3)}
@@ -66,6 +68,9 @@ def test_counts_agree_with_the_stream(corpus):
 def test_workers_batches_and_shards_change_nothing(corpus, source, tmp_path, monkeypatch, workers):
     monkeypatch.setattr(preparing, "worker_count", lambda: workers)
     monkeypatch.setattr(preparing, "BATCH_CHARACTERS", 600)
+    monkeypatch.setattr(survey, "PART_CHARACTERS", 1700)
+    monkeypatch.setattr(encoding, "REMEMBERED_CHARACTERS", 300)
+    monkeypatch.setattr(encoding, "FEW_MENTIONS", 0 if workers == 1 else 10**6)
     monkeypatch.setattr(splits, "SHARD_TOKENS", 701)
     sharded = prepare([source], tmp_path / "out", tokenizer=wordpiece())
     assert len(list((tmp_path / "out" / "train").glob("tokens-*"))) > 3
@@ -135,9 +140,9 @@ def test_one_long_line_is_cut_into_passages(tmp_path):
 
 
 def test_the_sample_is_bounded_spread_out_and_never_held_out(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(preparing, "SAMPLE_CHARACTERS", 3000)
-    with (tmp_path / "spool").open("w+b") as spool, (tmp_path / "index").open("w+b") as index:
-        surveyed = preparing.Survey(RawFiles([source]), spool, index)
+    monkeypatch.setattr(survey, "SAMPLE_CHARACTERS", 3000)
+    with Spool(str(tmp_path)) as spool:
+        surveyed = survey.Survey("text", spool, preparing.Workers().read(RawFiles([source]), spool)[0])
         training = [
             text for document, held in surveyed.documents() if not held for text in document.paragraphs
         ]

@@ -10,7 +10,7 @@ from xlnet_ernie.text.words import find_words, sentence_starts
 
 def mentions(text, kind, corpus=""):
     found = find_mentions(find_words(text), np.array(sentence_starts(text)), WordStatistics.of([corpus]))
-    return [text[mention.start : mention.end] for mention in found if mention.kind == kind]
+    return [text[start:end] for own, edges in found if own == kind for start, end in edges]
 
 
 @pytest.mark.parametrize(

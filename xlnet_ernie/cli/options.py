@@ -41,6 +41,12 @@ CorpusEncoding = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="The encoding of files that are not UTF-8, such as gb18030."),
 ]
+Beam = Annotated[
+    str | None,
+    typer.Option(
+        metavar='"OPTIONS"', help="Run on Apache Beam, with its options, such as --runner=FlinkRunner."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Take only the first N rows.")]
 OwnTasks = Annotated[

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,11 +13,12 @@ import typer
 from xlnet_ernie.cli.chosen_options import HeadName, ModelOrExport
 from xlnet_ernie.cli.columns import reads_table
 from xlnet_ernie.cli.embedding_options import DocumentPrompt, Normalize, QueryPrompt
-from xlnet_ernie.cli.options import MaxLength, MaxWindows, MemLen, OwnTasks, existing
+from xlnet_ernie.cli.options import Beam, MaxLength, MaxWindows, MemLen, OwnTasks, existing
 from xlnet_ernie.errors import UserError
 
 if TYPE_CHECKING:
     from xlnet_ernie.data.columns import Columns
+    from xlnet_ernie.evaluating.chosen import Chosen
     from xlnet_ernie.runtime.encoder import TextEncoder
 
 Batches = Iterator[tuple[list[Any], dict[str, Any]]]  # some rows, and the model's outputs for them
@@ -51,6 +53,10 @@ def predict(
     normalize: Normalize = False,
     query_prompt: QueryPrompt = None,
     document_prompt: DocumentPrompt = None,
+    beam: Beam = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="PREFIX", help="With --beam: how the names of the results begin.")
+    ] = None,
     *,
     columns: "Columns",
 ) -> None:
@@ -62,33 +68,65 @@ def predict(
         raise UserError("give --head or --signature, not both")
     if normalize:
         chosen.refuse_for_export("--normalize")
+    if (beam is None) != (out is None) or (beam is not None and file in (None, Path("-"))):
+        raise UserError("--beam needs FILE and --out PREFIX. Without it, answers go to standard output.")
+    shards = None
+    if beam is not None and out is not None:
+        from xlnet_ernie.beam.predicting import Shards
+
+        shards = Shards(out, beam, as_csv)
 
     from xlnet_ernie.client.rows import plain_rows
-    from xlnet_ernie.report.answers import CsvAnswers, JsonAnswers
+    from xlnet_ernie.data.rejects import setting_aside
+    from xlnet_ernie.finetuning.served import ROWS_PER_CALL, answer_rows
+    from xlnet_ernie.report.answers import writer_for
     from xlnet_ernie.runtime.encoder import EMBEDDING_SIGNATURES
 
-    window = {"max_length": max_length, "max_windows": max_windows, "mem_len": mem_len}
-    loaded = chosen.load(False, **window, query_prompt=query_prompt, document_prompt=document_prompt)
-    loaded.unit_length = normalize
+    settings = {"max_length": max_length, "max_windows": max_windows, "mem_len": mem_len}
+    prompts = {"query_prompt": query_prompt, "document_prompt": document_prompt}
+    loaded = _load(chosen, normalize, **settings, **prompts)
     served = loaded.signature_named(signature or "serving_default")
     embeds = signature in EMBEDDING_SIGNATURES or served == loaded.signatures().get("embed")
     if normalize and not embeds:
         raise UserError("--normalize is for embeddings. For this model's, add --signature embed.")
     if signature is None and (query_prompt, document_prompt) != (None, None):
         raise UserError("say what the texts are, with --signature embed_query or --signature embed_document")
+    reporter = loaded.embedding_view if embeds and not chosen.version else loaded
     if file is None or file == Path("-"):
         signature, answers = _answer_lines(loaded, signature, columns, keep or ())
+    elif shards:
+        with setting_aside() as rejects:
+            signature, table, whole = _read_file(loaded, signature, file, columns, keep or ())
+        load = partial(_load_again, chosen.address, head, tasks, normalize, **settings, **prompts)
+        summary = shards.write(load, signature, file, whole, len(table), rejects)
+        reporter.report_truncation(summary["truncated"], summary["rows"])
+        return
     else:
-        signature, answers = _answer_file(loaded, signature, file, columns, keep or ())
-    about = loaded.description()
-    labels = about.get("heads", {}).get(signature, about).get("labels", ())
-    writer = CsvAnswers(loaded.signatures()[signature].inputs, labels) if as_csv else JsonAnswers()
+        signature, table, whole = _read_file(loaded, signature, file, columns, keep or ())
+        parts = answer_rows(loaded, table, "Predicting", signature=signature)
+        answers = ((list(islice(whole, ROWS_PER_CALL)), some) for some in parts)
+    writer = writer_for(loaded, signature, as_csv)
     count = cut = 0
     for rows, outputs in answers:
         rows = [{**row, "row": int(row.get("row", line))} for line, row in enumerate(rows, count + 1)]
         print(writer.text(rows, plain_rows(outputs, rows)), end="", flush=True)
         count, cut = count + len(rows), cut + int(sum(outputs.get("truncated", ())))
-    (loaded.embedding_view if embeds and not chosen.version else loaded).report_truncation(cut, count)
+    reporter.report_truncation(cut, count)
+
+
+def _load(chosen: "Chosen", normalize: bool, **settings: Any) -> "TextEncoder":
+    loaded = chosen.load(False, **settings)
+    loaded.unit_length = normalize
+    return loaded
+
+
+def _load_again(
+    model: str, head: str | None, tasks: Sequence[str] | None, normalize: bool, **settings: Any
+) -> "TextEncoder":
+    """On a worker."""
+    from xlnet_ernie.evaluating.chosen import Chosen
+
+    return _load(Chosen(model, head, tasks), normalize, **settings)
 
 
 def _answer_lines(
@@ -112,11 +150,11 @@ def _answer_lines(
     )
 
 
-def _answer_file(
+def _read_file(
     model: "TextEncoder", name: str | None, file: Path, columns: "Columns", keep: Sequence[str]
-) -> tuple[str, Batches]:
+) -> tuple[str, Sequence[Any], Iterator[Any]]:
+    """The name of the signature, the rows, and the same with their numbers and kept cells."""
     from xlnet_ernie.data.kept import Keeping
-    from xlnet_ernie.finetuning.served import ROWS_PER_CALL, answer_rows
 
     keeping = Keeping(**asdict(columns), keep=tuple(keep))
     table = model.read(
@@ -128,6 +166,5 @@ def _answer_file(
     if name and first and (first.get("text_pair") is None) == ("text_pair" in inputs):
         takes = " and ".join(inputs)
         raise UserError(f"{chosen} takes {takes}. Choose the file's columns with --text and --text-pair.")
-    rows = keeping.beside(table, file) if keep else iter(table)
-    outputs = answer_rows(model, table, "Predicting", signature=chosen)
-    return chosen, ((list(islice(rows, ROWS_PER_CALL)), some) for some in outputs)
+    rows = keeping.beside(table, file) if keep else table
+    return chosen, table, ({"row": place, **row} for place, row in enumerate(rows, 1))

@@ -1,12 +1,13 @@
 """The `prepare` command."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from xlnet_ernie.cli.options import CorpusEncoding, CorpusText, Json, Out, Overwrite, print_table
+from xlnet_ernie.cli.options import Beam, CorpusEncoding, CorpusText, Json, Out, Overwrite, print_table
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.storage import shown
 from xlnet_ernie.text.coverage import MAX_UNKNOWN
@@ -46,6 +47,7 @@ def prepare(
     max_unknown: Annotated[
         float, typer.Option(min=0, max=1, help="Stop if a larger share of the tokens is unknown.")
     ] = MAX_UNKNOWN,
+    beam: Beam = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -53,17 +55,26 @@ def prepare(
     from xlnet_ernie.corpus.prepare import prepare_files
     from xlnet_ernie.corpus.prepared import check_replaceable
     from xlnet_ernie.corpus.raw import RawFiles
+    from xlnet_ernie.data.rejects import setting_aside
 
     if tokenizer is not None and vocab_size is not None:
         raise UserError("Give --tokenizer or --vocab-size, not both: a model's vocabulary has its own size.")
-    raw = RawFiles(corpus, lexicon, text, encoding)
+    workers = None
+    if beam is not None:
+        from xlnet_ernie.beam.preparing import BeamWorkers
+
+        workers = BeamWorkers(beam)
+    with setting_aside() if workers else nullcontext():  # The workers will meet these records again.
+        raw = RawFiles(corpus, lexicon, text, encoding)
     check_replaceable(out, overwrite)  # before a model is fetched
     given = None
     if tokenizer is not None:
         from xlnet_ernie.checkpoints.loading import load_model_tokenizer
 
         given = load_model_tokenizer(tokenizer)
-    prepared = prepare_files(raw, out, given, vocab_size or DEFAULT_VOCAB_SIZE, overwrite, max_unknown)
+    prepared = prepare_files(
+        raw, out, given, vocab_size or DEFAULT_VOCAB_SIZE, overwrite, max_unknown, workers
+    )
 
     sides = {"train": _summary(prepared.train), "held_out": _summary(prepared.held_out)}
     pieces = prepared.tokenizer.vocab_size

@@ -1,23 +1,29 @@
 """Documents to token ids, flags and boundaries, a batch at a time."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import count, pairwise
+from itertools import count, groupby, islice, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from xlnet_ernie.corpus.split import CAPITALIZED, SPAN_FLAGS, WORD_START, EncodedBatch
-from xlnet_ernie.data.corpora import Document
+from xlnet_ernie.data.corpora import Document, SpanKind
 from xlnet_ernie.text.spans import Lexicon, Mention, WordStatistics, find_mentions
 from xlnet_ernie.text.words import CAPITAL, Words, find_words, sentence_starts
 
 if TYPE_CHECKING:
     from xlnet_ernie.text.tokenizer import Tokenizer
 
+FEW_MENTIONS = 200  # are placed faster one by one
+REMEMBERED_CHARACTERS = 2_000_000  # of the stretches that a thread has tokenized
+
 
 class DocumentEncoder:
-    """Holds no state that changes, so threads can share it."""
+    """Threads can share it."""
 
     def __init__(self, tokenizer: "Tokenizer", statistics: WordStatistics, lexicon: Lexicon | None) -> None:
         self.tokenizer, self.statistics, self.lexicon = tokenizer, statistics, lexicon
@@ -33,7 +39,9 @@ class DocumentEncoder:
         words = find_words(text, [edge for mention in given for edge in mention[:2]])
         sentence_at = _sentence_offsets(paragraphs, paragraph_at, given)
         ids, starts, ends, lengths = self._tokenize(text, sentence_at)
-        mentions = given + find_mentions(words, sentence_at, self.statistics)
+        runs = groupby(given, lambda mention: mention.kind)
+        mentions = [(kind, np.array([mention[:2] for mention in run])) for kind, run in runs]
+        mentions += find_mentions(words, sentence_at, self.statistics)
         flags = _flags(words, starts, ends, lengths, mentions)
 
         paragraph_of = np.searchsorted(paragraph_at, sentence_at[lengths > 0], side="right") - 1
@@ -84,7 +92,11 @@ def _sentence_offsets(paragraphs: list[str], paragraph_at: np.ndarray, given: li
 
 
 def _flags(
-    words: Words, starts: np.ndarray, ends: np.ndarray, sentence_lengths: np.ndarray, mentions: list[Mention]
+    words: Words,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    sentence_lengths: np.ndarray,
+    mentions: list[tuple[SpanKind, np.ndarray]],
 ) -> np.ndarray:
     """Carry words and spans over from characters to tokens. Earlier mentions win over later ones."""
     if not len(starts):
@@ -104,17 +116,25 @@ def _flags(
     capitalized = words.kinds.take(starts[opens], mode="clip")[word_of] == CAPITAL
     flags = (opens * WORD_START + capitalized * CAPITALIZED).astype(np.uint8)
 
-    edges = np.array([mention[:2] for mention in mentions], np.int64).reshape(-1, 2)
-    first, last = np.searchsorted(lasts, edges[:, 0]), np.searchsorted(starts, edges[:, 1]) - 1
     sentence_of = sentence_opens.cumsum()
-    usable = np.flatnonzero((first <= last) & (sentence_of.take(first, mode="clip") == sentence_of[last]))
-    begins, stops = word_starts[word_of[first[usable]]], word_starts[word_of[last[usable]] + 1]
     span_flags = bytearray(len(flags))
-    for number, begin, stop in zip(usable.tolist(), begins.tolist(), stops.tolist(), strict=True):
-        inside, opening = SPAN_FLAGS[mentions[number].kind]
-        if _claim(span_flags, begin, stop, inside):
-            span_flags[begin] |= opening
-    return flags | np.frombuffer(span_flags, np.uint8)
+    marks = np.frombuffer(span_flags, np.uint8)
+    for kind, edges in mentions:
+        inside, opening = SPAN_FLAGS[kind]
+        first, last = np.searchsorted(lasts, edges[:, 0]), np.searchsorted(starts, edges[:, 1]) - 1
+        usable = (first <= last) & (sentence_of.take(first, mode="clip") == sentence_of[last])
+        begins, stops = word_starts[word_of[first[usable]]], word_starts[word_of[last[usable]] + 1]
+        if len(begins) > FEW_MENTIONS and (begins[1:] >= stops[:-1]).all():  # all at once
+            taken = np.append(0, np.cumsum(marks > 0))
+            free = taken[stops] == taken[begins]
+            begins, sizes = begins[free], (stops - begins)[free]
+            marks[np.repeat(begins - _before(sizes), sizes) + np.arange(sizes.sum())] = inside
+            marks[begins] |= opening
+            continue
+        for begin, stop in zip(begins.tolist(), stops.tolist(), strict=True):
+            if _claim(span_flags, begin, stop, inside):
+                span_flags[begin] |= opening
+    return flags | marks
 
 
 def _claim(taken: bytearray, start: int, stop: int, mark: int = 1) -> bool:
@@ -134,6 +154,18 @@ class Pieces(NamedTuple):
     lengths: np.ndarray  # tokens in each text
 
 
+class _Known(threading.local):
+    """Stretches of text by number, with their lengths and their tokens."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.numbers: dict[str, int] = defaultdict(count().__next__)
+        self.sizes = np.empty(0, np.int64)
+        self.pieces = Pieces(*[np.empty(0, np.int32)] * 4)
+
+
 class BulkTokenizer:
     """Tokenizes each different stretch between two spaces only once.
 
@@ -142,7 +174,7 @@ class BulkTokenizer:
     """
 
     def __init__(self, tokenizer: "Tokenizer") -> None:
-        self._tokenizer = tokenizer.plain()
+        self._tokenizer, self._known = tokenizer.plain(), _Known()
         self._spans_spaces = any("▁" in piece[1:] for piece in tokenizer.pieces) or any(
             len(token.content.split()) > 1 for token in tokenizer.conventions.added_tokens
         )
@@ -153,13 +185,21 @@ class BulkTokenizer:
             return Pieces(nothing, nothing, nothing, np.zeros(len(texts), np.int64))
         if self._spans_spaces:
             return self._tokenize(texts)
-        numbers: dict[str, int] = defaultdict(count().__next__)
-        stretches = np.fromiter(map(numbers.__getitem__, " ".join(texts).split(" ")), np.int64)
-        distinct = self._tokenize(list(numbers))
+        known = self._known
+        if known.sizes.sum() > REMEMBERED_CHARACTERS or len(known.sizes) != len(known.numbers):
+            known.clear()  # It is full, or the last call failed.
+        split = pc.split_pattern(pa.array(texts, pa.large_string()), " ")
+        coded = split.values.dictionary_encode()  # Arrow finds repeats faster, and lets other threads run.
+        numbers = np.fromiter(map(known.numbers.__getitem__, coded.dictionary.to_numpy(False)), np.int64)
+        stretches = numbers[coded.indices.to_numpy()]
+        if new := [*islice(reversed(known.numbers), len(known.numbers) - len(known.sizes))][::-1]:
+            known.pieces = Pieces(*map(np.concatenate, zip(known.pieces, self._tokenize(new), strict=True)))
+            known.sizes = np.append(known.sizes, np.fromiter(map(len, new), np.int64))
+        distinct = known.pieces
 
-        per_text = np.array([text.count(" ") + 1 for text in texts])
+        per_text = np.diff(split.offsets.to_numpy())
         firsts = _before(per_text)
-        offsets = _before(np.fromiter(map(len, numbers), np.int64)[stretches] + 1)
+        offsets = _before(known.sizes[stretches] + 1)
         offsets -= np.repeat(offsets[firsts], per_text)
 
         lengths = distinct.lengths[stretches]

@@ -28,12 +28,14 @@ class Keys(NamedTuple):
     document: bytes
     paragraphs: list[bytes]
     sizes: list[int]  # of the paragraphs, in characters
+    has_a_word: bool
 
 
 def find_keys(document: Document) -> Keys:
     texts = [normalised(paragraph).encode() for paragraph in document.paragraphs]
     whole, *parts = (hashlib.blake2b(text, digest_size=12).digest() for text in (b"".join(texts), *texts))
-    return Keys(whole, parts, list(map(len, document.paragraphs)))
+    has_a_word = any(map(_READABLE.search, document.paragraphs))
+    return Keys(whole, parts, list(map(len, document.paragraphs)), has_a_word)
 
 
 def characters(document: Document) -> int:
@@ -54,16 +56,14 @@ class Census:
         self._candidates: dict[bytes, _Candidate] = {}
         self._highest = b"\xff" * 13
 
-    def add(self, document: Document) -> Keys:
-        keys = find_keys(document)
+    def add(self, keys: Keys) -> None:
         size, key = sum(keys.sizes), keys.document
         self.characters += size
-        if key <= self._highest and any(map(_READABLE.search, document.paragraphs)):
+        if key <= self._highest and keys.has_a_word:
             self._candidates.setdefault(key, _Candidate(size)).copies += 1
             if len(self._candidates) == 2 * CANDIDATES:
                 self._candidates = dict(self._lowest())
                 self._highest = max(self._candidates)
-        return keys
 
     @property
     def distinct(self) -> int:

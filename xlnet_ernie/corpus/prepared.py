@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Source = str | os.PathLike[str]
 
 MANIFEST = "prepared-corpus.json"
+SET_ASIDE = "set-aside.json"  # the records that a Beam run could not read
 FORMAT_VERSION = 2
 
 _OF_A_SPLIT = r"(tokens-\d{5}|sentences|paragraphs|documents|titles|title-tokens|counts)\.bin"

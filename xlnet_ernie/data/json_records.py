@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from xlnet_ernie.data.decoding import TextFile
+from xlnet_ernie.data.rejects import reject
 from xlnet_ernie.errors import FileError
 
 MAX_NESTING = 32
@@ -39,7 +40,10 @@ def read_json_records(file: TextFile) -> Iterator[tuple[int, Any]]:
     if has_a_record_per_line(file.head):
         for number, line in enumerate(file.lines(), 1):
             if _skip_space(line, 0) < len(line):
-                yield number, parse_json(line, file.path, number)
+                try:
+                    yield number, parse_json(line, file.path, number)
+                except FileError as error:
+                    reject(error)
     else:
         yield from _read_whole(file.path, file.read(MAX_JSON_CHARS))
 

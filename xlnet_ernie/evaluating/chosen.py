@@ -31,6 +31,12 @@ class Chosen:
             check_source(model)
         self.name = shown(self.version or model)
 
+    @property
+    def address(self) -> str:
+        """For another process, which must get the same version, and may work in another folder."""
+        place = self.version or self.source
+        return shown(place.absolute()) if isinstance(place, Path) else place
+
     def load(self, scored: bool = True, **settings: Any) -> "TextEncoder":
         """With the chosen head as its first. `settings` are `load_model`'s, and None where not given.
 

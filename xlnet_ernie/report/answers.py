@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xlnet_ernie.client.rows import json_line
 from xlnet_ernie.data.kept import KEPT
@@ -10,6 +10,9 @@ from xlnet_ernie.data.tables.formulas import FIRST_COLUMN
 from xlnet_ernie.data.tables.names import normal
 from xlnet_ernie.data.tables.table import MAX_COLUMNS
 from xlnet_ernie.report.spreadsheet import BOM, csv_lines
+
+if TYPE_CHECKING:
+    from xlnet_ernie.runtime.encoder import TextEncoder
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +56,12 @@ class CsvAnswers:
             [row["row"], *_kept(row, self._names).values(), *(row[x] for x in self._inputs), *own.values()]
             for row, own in zip(rows, cells, strict=True)
         )
+
+
+def writer_for(model: "TextEncoder", signature: str, as_csv: bool) -> JsonAnswers | CsvAnswers:
+    about = model.description()
+    labels = about.get("heads", {}).get(signature, about).get("labels", ())
+    return CsvAnswers(model.signatures()[signature].inputs, labels) if as_csv else JsonAnswers()
 
 
 def _cells(row: Row, answer: Row, labels: Sequence[str]) -> dict[str, Any]:

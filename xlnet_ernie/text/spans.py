@@ -7,8 +7,9 @@ per word, and matches a regular expression against that string.
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -109,8 +110,13 @@ class WordStatistics:
         return cls(names, name_pairs.keys, _collocations(every, neighbours))
 
 
-def find_mentions(words: Words, sentence_starts: np.ndarray, statistics: WordStatistics) -> list[Mention]:
-    """Names first and then phrases, each inside one sentence. A phrase may overlap a name."""
+def find_mentions(
+    words: Words, sentence_starts: np.ndarray, statistics: WordStatistics
+) -> list[tuple[SpanKind, np.ndarray]]:
+    """Names first and then phrases, each inside one sentence. A phrase may overlap a name.
+
+    Each finder gives its kind, and the [M, 2] starts and ends of its mentions, in order.
+    """
     sentences = np.searchsorted(sentence_starts, words.starts, side="right")
     first = np.diff(sentences, prepend=-1) > 0
     chinese = _chinese_letters(words)
@@ -120,21 +126,17 @@ def find_mentions(words: Words, sentence_starts: np.ndarray, statistics: WordSta
         (_COLLOCATION, _collocation_letters(words, first, statistics), "phrase"),
         (_CHINESE_PHRASE, chinese, "phrase"),
     ]
-    return [
-        Mention(start, end, kind)
-        for pattern, letters, kind in searches
-        for start, end in _matches(pattern, letters, words, sentences)
-    ]
+    return [(kind, _matches(pattern, letters, words, sentences)) for pattern, letters, kind in searches]
 
 
 def _matches(
     pattern: re.Pattern[bytes], letters: np.ndarray, words: Words, sentences: np.ndarray
-) -> Iterator[tuple[int, int]]:
-    found = [match.span() for match in pattern.finditer(letters.tobytes())]
-    first, stop = np.array(found, np.int64).reshape(-1, 2).T
+) -> np.ndarray:
+    found = chain.from_iterable(map(re.Match.span, pattern.finditer(letters.tobytes())))
+    first, stop = np.fromiter(found, np.int64).reshape(-1, 2).T
     starts, ends = words.starts[first], words.ends[stop - 1]
     keep = (sentences[first] == sentences[stop - 1]) & (stop - first <= LONGEST_SPAN) & (ends - starts > 1)
-    return zip(starts[keep].tolist(), ends[keep].tolist(), strict=True)
+    return np.stack([starts[keep], ends[keep]], axis=1)
 
 
 def _name_letters(words: Words, first: np.ndarray, statistics: WordStatistics) -> np.ndarray:
@@ -225,7 +227,7 @@ class Lexicon:
     """Entries with their kinds. They match whole words, in any case, letter width and Chinese script."""
 
     def __init__(self, entries: Mapping[str, SpanKind]) -> None:
-        self.entries = list(entries)
+        self.entries = dict(entries)
         converted = {other: kind for entry, kind in entries.items() for other in in_other_scripts(entry)}
         folded = {
             " ".join(fold_variants(unicodedata.normalize(form, entry)).split()): kind

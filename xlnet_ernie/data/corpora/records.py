@@ -10,6 +10,7 @@ from typing import Any
 from xlnet_ernie.data.corpora import Paragraph, Part, SpanKind, Title
 from xlnet_ernie.data.corpora.cells import read_cells
 from xlnet_ernie.data.corpora.wiki import clean_wiki_text
+from xlnet_ernie.data.rejects import reject
 from xlnet_ernie.data.tables.columnar import read_columnar_records
 from xlnet_ernie.errors import FileError, UserError
 
@@ -40,7 +41,8 @@ def read_records(path: Path, records: Numbered, key: str | None = None) -> Itera
         try:
             title, text, spans = _fields(record, text_keys(key))
         except UserError as error:
-            raise FileError(path, str(error), line) from None
+            reject(FileError(path, str(error), line))
+            continue
         yield Title(title)
         lost += len(spans)
         for index, match in enumerate(_TRIMMED_LINE.finditer(text)):

@@ -15,6 +15,7 @@ from xlnet_ernie.data.json_records import (
     looks_like_json,
     read_json_records,
 )
+from xlnet_ernie.data.rejects import reject
 from xlnet_ernie.data.tables.gold import LeftOut, rows_of_task
 from xlnet_ernie.data.tables.names import SPLITS, is_known
 from xlnet_ernie.data.tables.table import ABSENT, MAX_COLUMNS, Hints, Row, Table, row_of_values
@@ -76,7 +77,8 @@ def with_keys_as_columns(table: Table, records: Iterable[Placed]) -> Table:
             left_out[record.reason] += 1
             continue
         if not isinstance(record, dict | str):
-            raise table.error(Row(line, ()), 'must be a JSON object, like {"text": ..., "label": ...}')
+            reject(table.error(Row(line, ()), 'must be a JSON object, like {"text": ..., "label": ...}'))
+            continue
         fields = flat_fields(record) if isinstance(record, dict) else {"text": record}
         for name, value in fields.items():
             column = names.setdefault(name, len(names))

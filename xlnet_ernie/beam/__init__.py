@@ -1,0 +1,1 @@
+"""`prepare` and `predict` on Apache Beam's workers, with the functions that run them locally."""
