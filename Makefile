@@ -4,10 +4,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STOCK := $(VENV)/stock
 WHEEL := $(VENV)/wheel
+OLDEST := $(VENV)/oldest
 NEWEST := $(VENV)/newest
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 
-.PHONY: demo test slow scale docs wheel peers hub stock stock-ops image lint format constraints
+.PHONY: demo test slow scale docs wheel peers hub stock oldest stock-ops image lint format constraints
 demo: $(VENV)/.installed
 	$(BIN)/xlnet-ernie demo
 
@@ -42,6 +43,10 @@ hub: $(VENV)/.installed-dev $(VENV)/.installed-peers
 stock: $(VENV)/.installed-dev $(STOCK)/.ready
 	STOCK_PYTHON=$(STOCK)/bin/python $(BIN)/pytest -m stock tests/stock
 
+# TPUs need TensorFlow 2.20, so training is tested under its ordinary build too.
+oldest: $(OLDEST)/.ready
+	$(OLDEST)/bin/pytest tests/training tests/pretraining/test_run.py
+
 stock-ops: $(STOCK)/.ready
 	$(STOCK)/bin/python -I tests/stock/stock_side.py ops > $(STOCK)/ops.txt
 	mv $(STOCK)/ops.txt xlnet_ernie/exporting/stock_ops.txt
@@ -72,6 +77,11 @@ $(BIN)/pip:
 $(STOCK)/.ready: tests/stock/requirements.txt
 	$(PYTHON) -m venv $(STOCK)
 	$(STOCK)/bin/pip install --no-compile --requirement $<
+	@touch $@
+
+$(OLDEST)/.ready: setup.cfg
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/pip install --no-compile --editable . 'tensorflow==2.20.*' pytest hypothesis
 	@touch $@
 
 $(VENV)/.installed: setup.cfg constraints.txt | $(BIN)/pip
