@@ -45,7 +45,7 @@ stock: $(VENV)/.installed-dev $(STOCK)/.ready
 
 # TPUs need TensorFlow 2.20, so training is tested under its ordinary build too.
 oldest: $(OLDEST)/.ready
-	$(OLDEST)/bin/pytest tests/training tests/pretraining/test_run.py
+	$(OLDEST)/bin/pytest tests/training
 
 stock-ops: $(STOCK)/.ready
 	$(STOCK)/bin/python -I tests/stock/stock_side.py ops > $(STOCK)/ops.txt

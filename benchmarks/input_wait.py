@@ -2,7 +2,7 @@
 
     python benchmarks/input_wait.py CORPUS
 
-It exits with 1 unless that is under 5% of the training time.
+CORPUS may be a URL. It exits with 1 unless that is under 2% of the training time.
 """
 
 import argparse
@@ -36,7 +36,7 @@ def main():
     seconds = time.perf_counter() - started
     share = (runner.seconds_waited - waited) / seconds
     print(f"{len(runner.begun)} tasks, {seconds / options.steps * 1000:.0f} ms a step, {share:.2%} waiting")
-    return share < 0.05
+    return share < 0.02
 
 
 if __name__ == "__main__":

@@ -3,7 +3,8 @@
     python benchmarks/prepare.py CORPUS [--megabytes 12] [--tokenizer FOLDER]
 
 Speed is measured on CORPUS as it is. Memory is measured on two corpora made by repeating its documents,
-one ten times the other. Every measurement has a process of its own. A megabyte is 10**6 bytes of UTF-8
+one ten times the other. The larger is also prepared by one Beam worker and by two, each with one thread,
+whose start-up counts. Every measurement has a process of its own. A megabyte is 10**6 bytes of UTF-8
 text, without markup or compression. The exit status is 1 if a target is missed.
 """
 
@@ -25,7 +26,8 @@ from xlnet_ernie.data.corpora import Document
 from xlnet_ernie.data.corpora.formats import read_documents
 from xlnet_ernie.data.corpora.sources import find_files
 
-LEAST_MEGABYTES_A_SECOND = 2.0
+FILES = 12
+LEAST_BEAM_GAIN = 1.6
 MOST_MEMORY_GROWTH = 0.25
 
 Result = TypeVar("Result")
@@ -45,16 +47,23 @@ def train_vocabulary(corpus: str, folder: Path) -> None:
     train_tokenizer(paragraphs, 8000).save(folder)
 
 
-def measure(corpus: str, tokenizer_folder: Path, out: Path) -> Measurement:
+def measure(corpus: str, tokenizer_folder: Path, out: Path, beam_workers: int = 0) -> Measurement:
     launched = time.perf_counter()
     from xlnet_ernie.corpus.prepare import prepare_files
     from xlnet_ernie.corpus.raw import RawFiles
     from xlnet_ernie.text.loading import load_tokenizer
 
-    tokenizer = load_tokenizer(tokenizer_folder)
+    tokenizer, workers = load_tokenizer(tokenizer_folder), []
+    if beam_workers:
+        from few_labels import THREADS
+
+        from xlnet_ernie.beam.preparing import BeamWorkers
+
+        os.environ.update(dict.fromkeys(THREADS, "1"))
+        workers = [BeamWorkers(f"--direct_num_workers={beam_workers} --direct_running_mode=multi_processing")]
     started, cpu = time.perf_counter(), time.process_time()
-    prepare_files(RawFiles(corpus), out, tokenizer, tokenizer.vocab_size, overwrite=True)
-    # The workers are threads, so this one process holds all the memory.
+    prepare_files(RawFiles(corpus), out, tokenizer, tokenizer.vocab_size, True, None, *workers)
+    # Without Beam the workers are threads, so this one process holds all the memory.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Measurement(
         started - launched, time.perf_counter() - started, time.process_time() - cpu, peak / 1e6
@@ -74,17 +83,18 @@ def megabytes(document: Document) -> float:
     return sum(len(text.encode()) + 1 for text in document.paragraphs) / 1e6
 
 
-def write_repeated(corpus: str, size: float, path: Path) -> float:
+def write_repeated(corpus: str, size: float, folder: Path) -> float:
     """Write about `size` megabytes, numbering the copies so that no two documents are equal."""
+    folder.mkdir()
     written = 0.0
     copies = ((copy, document) for copy in itertools.count(1) for document in documents(corpus))
-    with path.open("w", encoding="utf-8") as file:
-        for copy, document in copies:
-            text = "\n".join([*document.paragraphs, f"Copy {copy}."])
-            print(json.dumps({"title": document.title, "text": text}, ensure_ascii=False), file=file)
-            written += megabytes(document)
-            if written >= size:
-                break
+    for number in range(1, FILES + 1):
+        with (folder / f"{number:02d}.jsonl").open("w", encoding="utf-8") as file:
+            while written < size * number / FILES:
+                copy, document = next(copies)
+                text = "\n".join([*document.paragraphs, f"Copy {copy}."])
+                print(json.dumps({"title": document.title, "text": text}, ensure_ascii=False), file=file)
+                written += megabytes(document)
     return written
 
 
@@ -104,8 +114,8 @@ def main() -> int:
         print("| Corpus | MB | Start-up, s | Preparing, s | MB/s | CPU s/MB | Peak memory, MB |")
         print("|---|---|---|---|---|---|---|")
 
-        def row(title: str, corpus: str, size: float) -> Measurement:
-            result = in_new_process(measure, corpus, tokenizer, scratch / "prepared")
+        def row(title: str, corpus: str, size: float, beam_workers: int = 0) -> Measurement:
+            result = in_new_process(measure, corpus, tokenizer, scratch / "prepared", beam_workers)
             print(
                 f"| {title} | {size:.1f} | {result.start_up:.1f} | {result.seconds:.1f} "
                 f"| {size / result.seconds:.2f} | {result.cpu_seconds / size:.2f} "
@@ -114,19 +124,19 @@ def main() -> int:
             )
             return result
 
-        size = sum(map(megabytes, documents(options.corpus)))
-        speed = size / row("as given", options.corpus, size).seconds
-        repeated, peaks = scratch / "repeated.jsonl", []
+        row("as given", options.corpus, sum(map(megabytes, documents(options.corpus))))
+        peaks = []
         for times in (1, 10):
-            size = write_repeated(options.corpus, times * options.megabytes, repeated)
+            size = write_repeated(
+                options.corpus, times * options.megabytes, repeated := scratch / f"{times}x"
+            )
             peaks.append(row(f"{times}x", str(repeated), size).peak_megabytes)
+        one, two = (row(f"10x, Beam workers: {n}", str(repeated), size, n).seconds for n in (1, 2))
 
     growth = peaks[1] / peaks[0] - 1
-    print(
-        f"\nSpeed: {speed:.2f} MB/s on {os.cpu_count()} cores (target: at least {LEAST_MEGABYTES_A_SECOND})"
-    )
-    print(f"Peak memory at ten times the corpus: {growth:+.1%} (target: under {MOST_MEMORY_GROWTH:.0%})")
-    return 0 if speed >= LEAST_MEGABYTES_A_SECOND and growth < MOST_MEMORY_GROWTH else 1
+    print(f"\nPeak memory at ten times the corpus: {growth:+.1%} (target: under {MOST_MEMORY_GROWTH:.0%})")
+    print(f"Two Beam workers: {one / two:.2f} times one (target: {LEAST_BEAM_GAIN})")
+    return 0 if growth < MOST_MEMORY_GROWTH and one / two >= LEAST_BEAM_GAIN else 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 # Pre-trains on two workers of four GPUs each. It has not been run on a cluster.
 # Before applying: name an image in which `pip install '.[gpu]'` was run, and put a prepared corpus and the
 # recipe on a volume claimed as `training`, which all workers can write to and which supports flock.
+# With the extra `s3` or `gcs`, URLs can take the place of that volume.
 # For more workers, change `completions`, `parallelism` and the list in TF_CONFIG.
 apiVersion: batch/v1
 kind: Job

@@ -1,8 +1,8 @@
 #!/bin/sh
 # Pre-trains on a TPU VM's own chips. It has not been run on a TPU.
 #   train/launch/tpu-vm.sh CORPUS OUT [more options of pretrain]
-# TensorFlow must be a build with TPU support. OUT must be a folder, not a gs:// address, and on a disk that
-# outlives the VM. After a pre-emption, the same command resumes.
+# docs/distributed.md says how to install TensorFlow's TPU build. OUT must outlive the VM, as gs://bucket/run
+# does. After a pre-emption, the same command resumes.
 set -eu
 corpus=${1:?give a corpus} out=${2:?give a folder for the run}
 shift 2
