@@ -109,7 +109,7 @@ class Bench:
         return self.tuned("tnews", CHINESE, self.file("tnews"))
 
     def tnews_student(self):
-        return self.distilled("tnews-student", self.tnews_teacher(), self.file("tnews_pool"), "--steps", 1200)
+        return self.distilled("tnews-student", self.tnews_teacher(), self.file("tnews_pool"), "--steps", 560)
 
     def xlnet(self):
         articles = (self.data / "corpus/enwiki/AA" / name for name in ARTICLES)
@@ -246,7 +246,7 @@ def chinese_xlnet(bench):
     """Its teacher is the student of `chinese`, and it learns from reviews of other goods."""
     teacher, folder = bench.tnews_student(), bench.data / "zh/chnsenticorp"
     texts = bench.file("eprstmt_pool"), bench.file("tnews_pool")
-    model = bench.distilled("chinese-xlnet", teacher, *texts, "--backbone", "xlnet", "--steps", 500)
+    model = bench.distilled("chinese-xlnet", teacher, *texts, "--backbone", "xlnet", "--steps", 400)
     train = bench.written("chnsenticorp.tsv", lambda: table(folder / "train.tsv", 1000))
     flags, starts = ("--new-head", "--epochs", 1, "--max-length", 64, "--max-windows", 1), (teacher, model)
     tuned = [bench.tuned(f"chnsenticorp-{x.name}", x, train, *flags) for x in starts]

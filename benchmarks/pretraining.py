@@ -26,7 +26,7 @@ from typing import NamedTuple
 
 import numpy as np
 import yaml
-from few_labels import MINILM, THREADS, command, json_lines, once
+from few_labels import THREADS, command, json_lines, once
 from few_labels_data import read
 from matplotlib.figure import Figure
 from pretraining_data import files_of
@@ -85,7 +85,7 @@ SHARES = {  # in English and in Chinese, which has no capitals and few discourse
     "knowledge_masking": (1.5, 1),
     "capitalization": (0.3, 0),
     "token_document": (0.5, 0.5),
-    "contrastive": (0.3, 1),
+    "contrastive": (1, 1),
     "sentence_reordering": (3, 3),
     "sentence_distance": (2, 2),
     "ir_relevance": (2, 2),
@@ -93,26 +93,13 @@ SHARES = {  # in English and in Chinese, which has no capitals and few discourse
 }
 
 
-def every_task(column, **settings):
+def every_task(column):
     tasks = [{"name": name, "share": shares[column]} for name, shares in SHARES.items() if shares[column]]
-    return {"tasks": tasks, "minutes": 10, "length": 64, "held_out_rows": 1024, "evaluations": 1, **settings}
+    rows = {"length": 64, "mem_len": 32, "held_out_rows": 1024}
+    return {"size": "tiny", "tasks": tasks, "minutes": 10, "evaluations": 1, **rows}
 
 
-LEARNT = {  # the corpus, and the recipe
-    "English": (
-        "corpus/enwiki",
-        every_task(
-            0,
-            start_from=MINILM,
-            learning_rate=1.5e-4,
-            strategy="multi-task",
-            xla=False,
-            batch_size=16,
-            held_out_rows=384,
-        ),
-    ),
-    "Chinese": ("corpus/zhwiki-txt", every_task(1, size="tiny", mem_len=32)),
-}
+LEARNT = {"English": ("corpus/enwiki", every_task(0)), "Chinese": ("corpus/zhwiki-txt", every_task(1))}
 
 
 class Bench:

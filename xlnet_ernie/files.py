@@ -80,6 +80,7 @@ def atomic_folder(
         yield staging
         for path in (*staging.rglob("*"), staging):
             _sync(path)
+        stale = {*stale, *contents(staging)}
         if (replace and folder.is_dir()) or not _renamed(staging, folder, replace):
             with nullcontext() if inside else locked(folder):
                 if _identity(folder, marker) != earlier:
@@ -88,7 +89,7 @@ def atomic_folder(
             _sync(folder)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-    storage.push(folder, whole=True, last=marker)
+    storage.push(folder, whole=True, last=marker, removed=[folder / name for name in stale])
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -123,11 +124,6 @@ def locked(folder: Path) -> Iterator[None]:
         raise FileError(folder, "is in use by another run") from None
     try:
         yield
-    except BaseException:
-        with suppress(FileError):  # The first error says more.
-            storage.push(folder)
-        raise
-    else:
         storage.push(folder, whole=True)
     finally:
         (folder / LOCK).unlink(missing_ok=True)  # while it is held, or it might be the next run's
@@ -145,7 +141,12 @@ def held(folder: Path) -> AbstractContextManager[None]:
 def discard(folder: Path) -> None:
     """Delete a folder so that no part of it is ever seen under its name."""
     shutil.rmtree(folder.rename(_beside(folder)))
-    storage.push(folder, whole=True)
+    storage.push(folder, whole=True, removed=[folder])
+
+
+def remove(file: Path) -> None:
+    file.unlink(missing_ok=True)
+    storage.push(file, removed=[file])
 
 
 def remove_partials(folder: Path) -> None:

@@ -64,7 +64,7 @@ def mirror(url: str) -> Path:
         return Path("/", rest.removeprefix("localhost/"))
     rest, mark, query = rest.partition("?") if scheme in _WEB else (rest, "", "")
     authority, _, key = rest.partition("/")
-    host = authority.rpartition("@")[2]  # A password or a signature must not become a file's name.
+    host = re.sub(":[^@]*@", "@", authority)  # A password or a signature must not become a file's name.
     if host in ("", ".", "..") or ".." in key.split("/") or "::" in scheme:
         raise FileError(url, "is not a URL of the form SCHEME://BUCKET/PATH")
     root = _staging() / scheme / host
@@ -89,14 +89,15 @@ def fetch(path: Path, patient: bool = True) -> bool:
     return store.fetch(path, patient) if (store := _store_of(path)) else True
 
 
-def push(path: Path, *, whole: bool = False, last: str | None = None) -> None:
+def push(path: Path, *, whole: bool = False, last: str | None = None, removed: Collection[Path] = ()) -> None:
     """Send what has changed here, unless another writer has changed the same files.
 
     With `whole`, a reader sees the folder's changes all at once, and what killed writers left there goes.
-    `last` is the file by which other programs know a finished folder.
+    `last` is the file by which other programs know a finished folder. A file that the mirror lacks is deleted
+    only if it is in `removed` or below one of those, since a temporary folder may lose files.
     """
     if (store := _store_of(path)) and not _is_unfinished(path.relative_to(store.root)):
-        store.push(path, whole, last)
+        store.push(path, whole, last, removed)
 
 
 def claim(path: Path) -> bool:
@@ -114,6 +115,16 @@ def forget(folder: Path) -> None:
     """Free the disk that a folder's copy takes."""
     if store := _store_of(folder):
         store.forget(folder)
+
+
+def is_mirror(path: Path) -> bool:
+    return _store_of(path) is not None
+
+
+def clean_up() -> None:
+    """Delete all mirrors as the process ends, unless one holds a result that was not sent."""
+    if _staging.cache_info().currsize and not any(store.unsent for store in list(_stores.values())):
+        shutil.rmtree(_staging(), ignore_errors=True)
 
 
 def names(folder: Path) -> list[str]:
@@ -180,7 +191,7 @@ class _Store:
                 continue
         raise FileError(shown(path), "keeps changing while it is being read. Try again later.")
 
-    def push(self, path: Path, whole: bool, last: str | None) -> None:
+    def push(self, path: Path, whole: bool, last: str | None, removed: Collection[Path]) -> None:
         with self._lock:
             local = {
                 file: _status(file)
@@ -188,7 +199,8 @@ class _Store:
                 if file.is_file() and not _is_unfinished(file.relative_to(path))
             }
             new = [x for x in local if x not in self._copies or self._copies[x].status != local[x]]
-            gone = {*_below(path, self._copies), *(_below(path, self._abandoned) if whole else ())} - {*local}
+            gone = {file for each in removed for file in _below(each, self._copies)}
+            gone = gone.union(_below(path, self._abandoned) if whole else ()) - local.keys()
             if not new and not gone:
                 return
             self.unsent.add(path)
@@ -357,14 +369,8 @@ _stores: dict[Path, _Store] = {}
 
 @cache
 def _staging() -> Path:
-    folder = Path(tempfile.mkdtemp(prefix="xlnet-ernie-")).resolve()
-
-    @atexit.register
-    def remove() -> None:
-        if not any(store.unsent for store in _stores.values()):
-            shutil.rmtree(folder, ignore_errors=True)
-
-    return folder
+    atexit.register(clean_up)
+    return Path(tempfile.mkdtemp(prefix="xlnet-ernie-")).resolve()
 
 
 def _store_of(path: Path) -> _Store | None:
@@ -374,7 +380,7 @@ def _store_of(path: Path) -> _Store | None:
 
 def _names(fs: Any, key: str) -> list[str]:
     try:
-        return [Path(name).name for name in fs.ls(key, detail=False)]
+        return [Path(name).name for name in fs.ls(key, detail=False) if name != f"{key}/"]
     except FileNotFoundError:
         return []
 

@@ -167,7 +167,7 @@ commands:
   xlnet-ernie: --verbose --version
   demo: --out=
   doctor: --size= --precision= --tpu=
-  prepare: --out= --tokenizer= --vocab-size= --lexicon= --overwrite --json
+  prepare: --out= --tokenizer= --vocab-size= --lexicon= --overwrite --json --beam=
   pretrain: --out= --recipe= --from= --backbone= --size= --tasks= --steps= --batch-size= --length=
     --held-out-rows= --learning-rate= --lexicon= --seed= --accumulate= --precision= --xla --no-xla --recompute
     --tpu= --checkpoint-every= --keep-checkpoints= --json
@@ -184,6 +184,7 @@ commands:
   evaluate: --max-length= --max-windows= --limit= --text= --text-pair= --label= --label-separator=
     --skip-label= --json --errors= --head= --mem-len=
   predict: --keep= --csv --text= --text-pair= --label= --max-length= --max-windows= --head= --mem-len=
+    --beam= --out=
   export: --out= --max-length= --max-windows= --int8 --mem-len=
   convert: --out= --overwrite
   serve: --name= --host= --port= --rest-port= --max-request-mib= --max-rows= --max-characters= --max-waiting=

@@ -30,7 +30,8 @@ def test_links_lead_somewhere_and_flags_exist(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), link
     commands = typer.main.get_command(app).commands
     for name, rest in re.findall(r"^ {4}xlnet-ernie (\w+)(.*)", page.read_text(encoding="utf-8"), re.M):
-        assert set(re.findall(r"--[\w-]+", rest)) <= {x for each in commands[name].params for x in each.opts}
+        flags = set(re.findall(r"--[\w-]+", re.sub('".*?"', "", rest)))
+        assert flags <= {x for each in commands[name].params for x in each.opts}
 
 
 def test_both_readmes_list_every_page_and_give_the_same_figures():

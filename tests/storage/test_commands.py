@@ -9,6 +9,7 @@ import pytest
 
 import xlnet_ernie as xe
 from tests.storage.conftest import another_process
+from xlnet_ernie import storage
 
 URL = "gs://bucket.invalid/run"
 MODEL = Path(__file__).parents[1] / "compatibility/stored/1/models/classify"
@@ -74,3 +75,19 @@ def test_an_error_names_the_url(cli, bucket):
     for name in ("empty.csv", "missing.csv"):
         error = cli("inspect", f"memory://bucket/{name}", "--task", "classify", status=2)
         assert error.startswith(f"error: memory://bucket/{name}: ")
+
+
+def test_a_place_with_other_files_is_refused_unfetched(cli, bucket):
+    bucket.pipe("bucket/large.bin", b"x")
+    assert "already holds other files" in cli("convert", MODEL, "--out", "memory://bucket", status=2)
+    assert not storage.mirror("memory://bucket/large.bin").exists()
+
+
+def test_a_model_is_inspected_and_never_replaced_by_its_own_fine_tuning(cli, bucket):
+    bucket.put(str(MODEL), (url := "memory://bucket/model"), recursive=True)
+    assert (
+        json.loads(cli("inspect", url, "--json"))["heads"]
+        == json.loads(cli("inspect", MODEL, "--json"))["heads"]
+    )
+    flags = ("--task", "classify", "--from", url, "--out", url, "--overwrite")
+    assert "cannot replace safely" in cli("finetune", "a.txt", *flags, status=2)

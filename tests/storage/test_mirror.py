@@ -154,6 +154,23 @@ def test_the_second_of_two_writers_is_stopped_and_keeps_its_result(bucket):
     assert (folder / "marker").read_text() == "ours"
 
 
+def test_files_that_the_mirror_loses_stay_in_the_store(bucket):
+    write({"a": "1", "marker": "1"})
+    bucket.pipe(f"{URL}/notes", b"mine")
+    with locked(folder := as_path(URL)):
+        for name in ("a", "notes"):
+            (folder / name).unlink()
+        write_atomically(folder / "b", "2")
+    another_process()
+    assert read().keys() == {"a", "b", "marker", "notes"}
+
+
+def test_two_users_of_a_host_have_two_mirrors_without_their_passwords():
+    assert [storage.shown(storage.mirror(f"memory://{user}:secret@host/x")) for user in "ab"] == [
+        f"memory://{user}@host/x" for user in "ab"
+    ]
+
+
 def test_a_refused_run_leaves_another_ones_upload_alone(bucket):
     bucket.pipe({f"{URL}/{storage.JOURNAL}": b'["a"]', f"{URL}/a": b"1"})
     with pytest.raises(FileError), locked(as_path(URL)):

@@ -66,6 +66,7 @@ class Shards:
             "shards": [Path(name).name for name in names],
             "set_aside": rejects + refused,
         }
+        self._summary.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self._summary, json.dumps(summary, indent=1, ensure_ascii=False) + "\n")
         warn_of(rejects + refused, self._summary)
         print(storage.shown(self._summary))

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from xlnet_ernie import storage
 from xlnet_ernie.errors import UserError, memory_advice
 
 Tpu = Annotated[
@@ -47,15 +48,17 @@ def as_worker(to_save_memory: str = TO_SAVE_MEMORY) -> Iterator[bool]:
         with memory_advice(to_save_memory):
             yield cluster.is_chief
     except KeyboardInterrupt:
+        storage.clean_up()
         os._exit(130)
     except Exception as error:
         mistake = isinstance(error, UserError | OSError)
         if mistake:
-            print(f"error: {error}", file=sys.stderr)
+            print(storage.shown(f"error: {error}"), file=sys.stderr)
         elif type(error).__name__ in _OF_A_LOST_WORKER:
             cause = " ".join(str(error).split())[-400:]
             print(f"error: lost another worker. Start them all again to resume. ({cause})", file=sys.stderr)
         else:
             traceback.print_exc()
         sys.stderr.flush()
+        storage.clean_up()
         os._exit(2 if mistake else 1)

@@ -30,6 +30,7 @@ from xlnet_ernie.cli.options import (
     print_table,
 )
 from xlnet_ernie.errors import FileError, UserError
+from xlnet_ernie.storage import is_mirror
 
 if TYPE_CHECKING:
     from xlnet_ernie.data.columns import Columns
@@ -190,6 +191,10 @@ def finetune(
     if (add_classes or add_head) and isinstance(source, Path) and out.exists() and out.samefile(source):
         raise FileError(
             out, "holds the starting model, which adding to it never changes. Choose another --out."
+        )
+    if source == out and is_mirror(out):
+        raise FileError(
+            out, "holds the starting model, which a store cannot replace safely. Choose another --out."
         )
     check_finetuning_folder(out, overwrite)
     if task in READERS and train.is_file() and train.stat().st_size <= LARGEST_READ_TWICE:

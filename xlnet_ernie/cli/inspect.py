@@ -12,7 +12,7 @@ import typer
 
 from xlnet_ernie.cli.columns import reads_table
 from xlnet_ernie.cli.inspect_corpus import inspect_corpus
-from xlnet_ernie.cli.options import Json
+from xlnet_ernie.cli.options import Json, expanded
 from xlnet_ernie.errors import UserError, suggest
 
 if TYPE_CHECKING:
@@ -29,7 +29,10 @@ LABELS_SHOWN = 30
 def inspect(
     file: Annotated[
         Path,
-        typer.Argument(help="Data as `finetune` takes it, or a corpus. Or a model folder or an export."),
+        typer.Argument(
+            callback=expanded,
+            help="Data as `finetune` takes it, or a corpus. Or a model folder or an export.",
+        ),
     ],
     task: Annotated[
         str | None,

@@ -8,14 +8,33 @@ from typing import Annotated, Any
 
 import typer
 
+from xlnet_ernie import storage
 from xlnet_ernie.errors import FileError
 from xlnet_ernie.files import as_path
 from xlnet_ernie.pretraining.baseline import baseline_of
+
+_OF_A_RESULT = {
+    "xlnet_ernie.json",
+    "run.json",
+    "prepared-corpus.json",
+    "config.json",
+    "unfinished",
+    storage.JOURNAL,
+}
 
 
 def expanded(path: Path | None) -> Path | None:
     """The callback of an option that names a place to write."""
     return path and as_path(path)
+
+
+def writable(folder: Path) -> Path:
+    """A place in a store that holds none of our results is refused before it is fetched."""
+    if storage.is_url(str(folder)) and storage.is_mirror(mirror := storage.mirror(str(folder))):
+        names = storage.names(mirror)
+        if _OF_A_RESULT.isdisjoint(names) and not all(name.startswith(storage.PARTIAL) for name in names):
+            raise FileError(mirror, "already holds other files. Choose a new or empty folder.")
+    return as_path(folder)
 
 
 def existing(path: Path | None) -> Path | None:
@@ -33,7 +52,7 @@ Model = Annotated[
 Labelled = Annotated[
     Path, typer.Argument(callback=existing, help="Labelled text. `inspect` shows how it will be read.")
 ]
-Out = Annotated[Path, typer.Option(callback=expanded, metavar="DIR", help="The folder to write.")]
+Out = Annotated[Path, typer.Option(callback=writable, metavar="DIR", help="The folder to write.")]
 CorpusText = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="A table's column of texts, by name or by number from 1.")
 ]

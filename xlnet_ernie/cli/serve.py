@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from xlnet_ernie import __version__
+from xlnet_ernie import __version__, storage
 from xlnet_ernie.cli import stock_flags
 from xlnet_ernie.errors import UserError
 
@@ -138,6 +138,7 @@ def _run(server: "Server") -> None:
     def on_signal(number: int, _: object) -> None:
         # While loading there is nothing to drain, and a second Ctrl-C means "now".
         if not server.accepting and (number == signal.SIGINT or not draining):
+            storage.clean_up()
             os._exit(130 if draining else 0)
         signals.put(number)
 
@@ -154,6 +155,7 @@ def _run(server: "Server") -> None:
         draining = True
         log.info("Stopping once the accepted requests are answered")
     if server.left_running:
+        storage.clean_up()
         os._exit(0)  # TensorFlow cannot be interrupted, and Python would wait for it.
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -235,7 +234,7 @@ def _train(model: TaskModel, rows: Rows, run: FineTuningRun, heritage: Heritage,
     chosen |= {} if model.mem_len is None else {"mem_len": model.mem_len}
     chosen |= {"pooling": head.pooling} if isinstance(head, SentenceHead) else {}
     fixed = {  # what a resumed run may not change
-        "from": os.path.normpath(run.start_from),
+        "from": run.start_compared(),
         "training rows": fingerprint(sides.training),
         "validation rows": fingerprint(sides.validation or sides.test),
         "unlabelled texts": fingerprint(pool),

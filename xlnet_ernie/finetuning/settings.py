@@ -1,11 +1,13 @@
 """What a fine-tuning run is asked to do, and the folder that it holds meanwhile."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from xlnet_ernie import storage
 from xlnet_ernie.checkpoints.checkpoint import Pooling
 from xlnet_ernie.checkpoints.source import check_place
 from xlnet_ernie.config import Precision
@@ -71,6 +73,11 @@ class FineTuningRun:
         }
         place = self.out / UNFINISHED, self.checkpoint_every, self.keep_checkpoints
         return Fitting(rate, self.layer_decay, self.seed, self.batch_size or 32, compiling, *place, fixed)
+
+    def start_compared(self) -> str:
+        """The starting model, as a checkpoint names it: a URL without its password."""
+        given = str(self.start_from)
+        return os.path.normpath(storage.shown(storage.mirror(given)) if storage.is_url(given) else given)
 
     def start_shown(self) -> str:
         """The starting model, as a record names it."""

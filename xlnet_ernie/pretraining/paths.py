@@ -34,9 +34,10 @@ def relative(path: str, folder: Path) -> str:
 
 
 def nearby(path: str, folder: Path) -> str:
-    """`relative`, or only the name if the way there leads through the root, and so spells the whole path."""
+    """`relative`, or only the name if the way there leads through the root or into a store's mirror."""
     shared = os.path.commonpath([Path(path).parent.resolve(), folder.resolve()])
-    return Path(path).name if shared == os.sep else relative(path, folder)
+    is_far = shared == os.sep or storage.is_mirror(Path(path)) != storage.is_mirror(folder)
+    return Path(path).name if is_far else relative(path, folder)
 
 
 def located(path: str, folder: Path) -> str:

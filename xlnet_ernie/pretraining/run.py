@@ -28,6 +28,7 @@ from xlnet_ernie.pretraining.runner import ScheduleRunner
 from xlnet_ernie.pretraining.start import load_start, portable
 from xlnet_ernie.pretraining.task_set import TaskSet
 from xlnet_ernie.progress import silenced
+from xlnet_ernie.storage import is_mirror
 from xlnet_ernie.training.callbacks import ShowProgress
 from xlnet_ernie.training.probe import Probe
 from xlnet_ernie.training.replicas import Replicas
@@ -115,7 +116,7 @@ def _train(
 def _give_up(run: RunFolder, corpus: Corpus) -> None:
     """Keep the newest checkpoint, which is sound and may have cost weeks, but not the text in its memory."""
     store = Store(run.checkpoints, keep=1)
-    if found := store.newest():
+    if not is_mirror(run.path) and (found := store.newest()):  # A store would hold none while it is sent.
         step, state = found
         store.save(step, {key: value for key, value in state.items() if "/memory" not in key})
     if not corpus.is_prepared:

@@ -21,6 +21,7 @@ from xlnet_ernie.files import (
     check_output_folder,
     discard,
     locked,
+    remove,
     remove_partials,
     write_atomically,
 )
@@ -130,9 +131,9 @@ class RunFolder:
                 yield
             finally:
                 self._rename_logs()
-                if {path.name for path in self.path.iterdir()} <= {RUN_FILE, INPUTS_FILE, LOCK}:
+                if {path.name for path in self.path.glob("*")} - {INPUTS_FILE} == {RUN_FILE, LOCK}:
                     for name in (INPUTS_FILE, RUN_FILE):  # it was refused at the start
-                        (self.path / name).unlink(missing_ok=True)
+                        remove(self.path / name)
 
     def holds(self, folder: Path) -> bool:
         """Whether this is that folder or one above it, however either is spelt."""
@@ -211,6 +212,8 @@ class RunFolder:
         for path in sorted(self.logs.glob("events.*")):
             if parts := _WITH_HOST.fullmatch(path.name):
                 path.rename(path.with_name("".join(parts.groups())))
+                with suppress(FileError):  # The run's own error says more.
+                    push(self.logs, removed=[path])
 
 
 def _delete(folder: Path) -> None:
@@ -220,7 +223,7 @@ def _delete(folder: Path) -> None:
 def write_inputs(folder: Path, checksums: Mapping[str, str], named: bool) -> None:
     """A file's name may say what is in it, so unless `named` the list has only digests of the names."""
     if not 0 < len(checksums) <= MOST_FILES:
-        (folder / INPUTS_FILE).unlink(missing_ok=True)
+        remove(folder / INPUTS_FILE)
         return
     files = {_digest(name): [checksum[:_DIGITS], name * named] for name, checksum in checksums.items()}
     write_atomically(folder / INPUTS_FILE, json.dumps(files) + "\n")

@@ -132,7 +132,7 @@ class ServerCore:
                 StatusCode.UNIMPLEMENTED, "reloading is off. `serve --allow-reload` turns it on."
             )
         served = {storage.shown(each.config.folder) for each in self.manager.models.values()}
-        for url in (each.base_path.rstrip("/") for each in config.model_config_list.config):
+        for url in (storage.shown(each.base_path).rstrip("/") for each in config.model_config_list.config):
             # Or any caller could have this machine fetch from any address, and run what it finds.
             if storage.is_url(url) and not url.startswith("file:") and url not in served:
                 raise UserError(f"{url}: a request can name only local folders and the URLs being served")

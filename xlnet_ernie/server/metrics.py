@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from xlnet_ernie.client.protocol import valid_unicode
 from xlnet_ernie.server.model import Model
+from xlnet_ernie.storage import shown
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 STOCK = ":tensorflow:serving:"
@@ -86,7 +87,7 @@ class Metrics(Collector):
     def loaded_version(self, name: str, model: Model, folder: Path, warmup_seconds: float) -> None:
         self._names[model] = name
         self._loads.labels(name, "OK").inc()
-        self._warmup.labels(valid_unicode(str(folder)), "OK").observe(warmup_seconds * 1e6)
+        self._warmup.labels(valid_unicode(shown(folder)), "OK").observe(warmup_seconds * 1e6)
         # From zero, or a rate would miss the first.
         self._shed.labels(name)
         self._requests.labels(name, "OK")

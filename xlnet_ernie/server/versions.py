@@ -192,7 +192,7 @@ class Versions:
             model = self._loader.load(self.config.name, number, path, files)
         except RequestError as error:
             state = "AVAILABLE" if number in self.loaded else "END"
-            self._set(number, VersionStatus(state, error.code, str(error)))
+            self._set(number, VersionStatus(state, error.code, storage.shown(str(error))))
             return False
         self.loaded = {**self.loaded, number: model}
         self._set(number, VersionStatus("AVAILABLE"))

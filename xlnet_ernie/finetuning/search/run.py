@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -146,7 +145,7 @@ def _train(model: SentenceEncoder, sides: _Sides, run: FineTuningRun, is_trained
 
     chosen: dict[str, Any] = {"layer_decay": run.layer_decay, "batch_size": batch_size, "epochs": epochs}
     chosen |= {"seed": run.seed, "max_length": model.max_length}
-    fixed = {"from": os.path.normpath(run.start_from), "task": model.task, **sides.checksums, **chosen}
+    fixed = {"from": run.start_compared(), "task": model.task, **sides.checksums, **chosen}
     fixed |= {"learning_rate": rate, "prompts": model.view.embedding.prompts, "new_head": run.new_head}
     if other := differences(Checkpoints(run.out / UNFINISHED).earlier_settings(), fixed):
         raise other_run(run.out / UNFINISHED, other)  # now, and not after minutes of mining
