@@ -13,10 +13,10 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from xlnet_ernie.cli.process import tune_for_training
+from xlnet_ernie.cli.process import use_onednn
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-tune_for_training()
+use_onednn()
 
 import keras
 

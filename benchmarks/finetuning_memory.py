@@ -33,8 +33,8 @@ def watch():
         time.sleep(0.01)
 
 threading.Thread(target=watch, daemon=True).start()
-from xlnet_ernie.cli.process import tune_for_training
-tune_for_training()  # as the command does before it imports TensorFlow
+from xlnet_ernie.cli.process import use_onednn
+use_onednn()  # as the command does before it imports TensorFlow
 from xlnet_ernie.cli.main import main
 from xlnet_ernie.training.callbacks import ShowProgress
 

@@ -10,10 +10,10 @@ import os
 import sys
 import time
 
-from xlnet_ernie.cli.process import tune_for_training
+from xlnet_ernie.cli.process import use_onednn
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-tune_for_training()
+use_onednn()
 
 import xlnet_ernie as xe
 

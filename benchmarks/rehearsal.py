@@ -20,7 +20,7 @@ from types import SimpleNamespace
 import numpy as np
 from scipy import stats
 
-from xlnet_ernie.cli.process import tune_for_training
+from xlnet_ernie.cli.process import use_onednn
 from xlnet_ernie.data.corpora.formats import read_documents
 from xlnet_ernie.data.corpora.sources import find_files
 
@@ -122,7 +122,7 @@ def main():
     parser.add_argument("--tasks", nargs="+", default=TASKS)
     options = parser.parse_args()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    tune_for_training()
+    use_onednn()
     options.out.mkdir(parents=True, exist_ok=True)
     files, results = split_corpus(options.corpus, options.out), {arm: [] for arm in ARMS}
     for seed in options.seeds:

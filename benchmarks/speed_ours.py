@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 from served import serving
 
-from xlnet_ernie.cli.process import tune_for_training
+from xlnet_ernie.cli.process import use_onednn
 from xlnet_ernie.client import Client
 
 OUTPUTS = {"serving_default": "probabilities", "embed": "embedding"}
@@ -49,7 +49,7 @@ class Pretraining:
     """The steps of `pretrain`."""
 
     def __init__(self, folder, corpus, settings):
-        tune_for_training()
+        use_onednn()
         import xlnet_ernie as xe
 
         self._trainer = xe.Pretrainer.from_pretrained(folder / "ours", ["permutation_lm"], **settings)

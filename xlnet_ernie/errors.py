@@ -4,11 +4,24 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from os import PathLike
+from os import PathLike, fspath
+
+MIRRORS: dict[str, str] = {}  # the URL that each of `storage`'s local folders stands for
+
+
+def shown(text: str | PathLike[str]) -> str:
+    """A path or a message, with mirrors named by their URLs."""
+    text = fspath(text)
+    for folder, url in list(MIRRORS.items()):
+        text = text.replace(folder, url)
+    return text
 
 
 class UserError(ValueError):
     """A mistake in what the user gave us. The message names the cause and, if it can, the fix."""
+
+    def __str__(self) -> str:
+        return shown(super().__str__())
 
 
 class FileError(UserError):

@@ -22,7 +22,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from xlnet_ernie.errors import FileError
+from xlnet_ernie.errors import MIRRORS, FileError, shown
 
 log = logging.getLogger(__name__)
 
@@ -69,16 +69,9 @@ def mirror(url: str) -> Path:
         raise FileError(url, "is not a URL of the form SCHEME://BUCKET/PATH")
     root = _staging() / scheme / host
     store = _stores.setdefault(root, _Store(root, scheme, authority))
+    MIRRORS[str(root)] = store.name
     store.queries[path := root / key.lstrip("/")] = mark + query
     return path
-
-
-def shown(text: str | os.PathLike[str]) -> str:
-    """A path or a message, with mirrors named by their URLs."""
-    text = os.fspath(text)
-    for store in list(_stores.values()):
-        text = text.replace(str(store.root), store.name)
-    return text
 
 
 def fetch(path: Path, patient: bool = True) -> bool:

@@ -16,7 +16,7 @@ from tests.storage.conftest import another_process
 from xlnet_ernie import storage
 from xlnet_ernie.checkpoints.store import Store
 from xlnet_ernie.data.corpora.sources import find_files
-from xlnet_ernie.errors import FileError
+from xlnet_ernie.errors import FileError, shown
 from xlnet_ernie.exporting.versions import add_version, latest_version
 from xlnet_ernie.files import as_path, atomic_folder, locked, write_atomically
 from xlnet_ernie.pretraining.paths import located, without_paths
@@ -166,7 +166,7 @@ def test_files_that_the_mirror_loses_stay_in_the_store(bucket):
 
 
 def test_two_users_of_a_host_have_two_mirrors_without_their_passwords():
-    assert [storage.shown(storage.mirror(f"memory://{user}:secret@host/x")) for user in "ab"] == [
+    assert [shown(storage.mirror(f"memory://{user}:secret@host/x")) for user in "ab"] == [
         f"memory://{user}@host/x" for user in "ab"
     ]
 

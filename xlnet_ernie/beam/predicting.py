@@ -11,7 +11,7 @@ from xlnet_ernie import storage
 from xlnet_ernie.beam.pipeline import Pipeline, Stage
 from xlnet_ernie.corpus.survey import batches
 from xlnet_ernie.data.rejects import Reject, warn_of
-from xlnet_ernie.errors import FileError, UserError
+from xlnet_ernie.errors import FileError, UserError, shown
 from xlnet_ernie.files import as_path, check_output_folder, write_atomically
 from xlnet_ernie.report.answers import writer_for
 from xlnet_ernie.spool import Spool
@@ -32,7 +32,7 @@ class Shards:
         if prefix.endswith("/") or not prefix:
             raise UserError(f"--out takes the beginning of the files' names, such as {prefix}answers")
         self._summary = as_path(f"{prefix}-summary.json").absolute()
-        self._prefix = storage.shown(self._summary).removesuffix("-summary.json")
+        self._prefix = shown(self._summary).removesuffix("-summary.json")
         folder, name = self._summary.parent, Path(self._prefix).name
         check_output_folder(folder / f"{storage.PARTIAL}new")
         storage.check_writable(folder)
@@ -53,10 +53,10 @@ class Shards:
         """`load` travels to the workers. `rejects` are the records that could not be read as rows."""
         count, ending = -(-total // ROWS_PER_SHARD), "csv" if self._as_csv else "jsonl"
         names = [f"{self._prefix}-{number:05d}-of-{count:05d}.{ending}" for number in range(count)]
-        with Spool(storage.shown(self._summary.parent)) as spool:
+        with Spool(shown(self._summary.parent)) as spool:
             for number, some in enumerate(batches(rows, lambda _: 1, ROWS_PER_SHARD)):
                 spool.put(f"rows-{number}", some)
-            stage = Answer(load, signature, self._as_csv, storage.shown(file.absolute()))
+            stage = Answer(load, signature, self._as_csv, shown(file.absolute()))
             items = [(f"rows-{number}", name) for number, name in enumerate(names)]
             results = list(self._pipeline.run("Predicting", stage, items, spool))
         refused = [each for _, own in results for each in own]
@@ -69,7 +69,7 @@ class Shards:
         self._summary.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self._summary, json.dumps(summary, indent=1, ensure_ascii=False) + "\n")
         warn_of(rejects + refused, self._summary)
-        print(storage.shown(self._summary))
+        print(shown(self._summary))
         return summary
 
 

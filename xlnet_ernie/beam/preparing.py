@@ -16,7 +16,7 @@ from xlnet_ernie.data.corpora import Document
 from xlnet_ernie.data.corpora.formats import read_documents
 from xlnet_ernie.data.decoding import announced_together
 from xlnet_ernie.data.rejects import Reject, reject, setting_aside
-from xlnet_ernie.errors import FileError
+from xlnet_ernie.errors import FileError, shown
 from xlnet_ernie.files import as_path
 from xlnet_ernie.spool import Spool
 from xlnet_ernie.text.spans import Lexicon
@@ -27,10 +27,10 @@ class BeamWorkers(Workers):
         self._pipeline = Pipeline(options)
 
     def spool(self, out: Path) -> Spool:
-        return Spool(storage.shown(out.absolute()))
+        return Spool(shown(out.absolute()))
 
     def read(self, raw: RawFiles, spool: Spool) -> tuple[list[str], list[Reject]]:
-        items = [(prefix, list(map(storage.shown, files))) for prefix, files in runs_of_files(raw)]
+        items = [(prefix, list(map(shown, files))) for prefix, files in runs_of_files(raw)]
         parts, rejects = [], []
         with announced_together() as on_encoding:
             for names, bad, encodings in self._pipeline.run(

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from xlnet_ernie.cli.options import expanded, print_pretraining, print_table
-from xlnet_ernie.storage import push, shown
+from xlnet_ernie.errors import shown
+from xlnet_ernie.storage import push
 
 if TYPE_CHECKING:
     from xlnet_ernie.demo.walkthrough import Outcome

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import typer
 
 from xlnet_ernie import storage
-from xlnet_ernie.errors import UserError, memory_advice
+from xlnet_ernie.errors import UserError, memory_advice, shown
 
 Tpu = Annotated[
     str | None,
@@ -53,7 +53,7 @@ def as_worker(to_save_memory: str = TO_SAVE_MEMORY) -> Iterator[bool]:
     except Exception as error:
         mistake = isinstance(error, UserError | OSError)
         if mistake:
-            print(storage.shown(f"error: {error}"), file=sys.stderr)
+            print(shown(f"error: {error}"), file=sys.stderr)
         elif type(error).__name__ in _OF_A_LOST_WORKER:
             cause = " ".join(str(error).split())[-400:]
             print(f"error: lost another worker. Start them all again to resume. ({cause})", file=sys.stderr)

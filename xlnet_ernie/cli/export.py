@@ -7,7 +7,7 @@ import typer
 
 from xlnet_ernie.cli.embedding_options import DocumentPrompt, Normalize, QueryPrompt
 from xlnet_ernie.cli.options import MaxLength, MaxWindows, MemLen, Model, OwnTasks, expanded
-from xlnet_ernie.storage import shown
+from xlnet_ernie.errors import shown
 
 
 def export(

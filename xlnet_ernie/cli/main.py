@@ -10,9 +10,8 @@ from typing import Annotated
 import typer
 
 from xlnet_ernie import __version__
-from xlnet_ernie.cli.process import hide_library_messages, share_gpus, tune_for_training
-from xlnet_ernie.errors import UserError, memory_advice
-from xlnet_ernie.storage import shown
+from xlnet_ernie.cli.process import hide_library_messages, share_gpus, use_onednn
+from xlnet_ernie.errors import UserError, memory_advice, shown
 
 COMMANDS = (
     *("demo", "prepare", "pretrain", "report", "fill", "score"),
@@ -44,9 +43,9 @@ def _start(
 ) -> None:
     """Pre-train, fine-tune, export and serve XLNet and ERNIE 2.0 text encoders."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    if context.invoked_subcommand in ("pretrain", "finetune", "distill", "demo", "doctor"):
-        tune_for_training()
-    else:
+    if context.invoked_subcommand not in ("export", "serve"):
+        use_onednn()
+    if context.invoked_subcommand not in ("pretrain", "finetune", "distill", "demo", "doctor"):
         share_gpus()
     if not verbose:
         hide_library_messages()
@@ -69,7 +68,7 @@ def main() -> None:
         with memory_advice("Give fewer rows at a time, or lower --max-length or --max-windows"):
             app(prog_name="xlnet-ernie")
     except UserError as error:
-        print(shown(f"error: {error}"), file=sys.stderr)
+        print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:  # a full disk, or a file that may not be read
         place = f"{error.filename}: " if error.filename else ""

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from xlnet_ernie.cli.options import Beam, CorpusEncoding, CorpusText, Json, Out, Overwrite, print_table
-from xlnet_ernie.errors import UserError
-from xlnet_ernie.storage import shown
+from xlnet_ernie.errors import UserError, shown
 from xlnet_ernie.text.coverage import MAX_UNKNOWN
 
 if TYPE_CHECKING:

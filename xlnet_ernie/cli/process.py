@@ -12,9 +12,9 @@ from types import ModuleType
 NOISY_IMPORTS = ("tensorflow", "tensorflow_text", "xlnet_ernie.runtime.litert.interpreter")
 
 
-def tune_for_training() -> None:
+def use_onednn() -> None:
     if platform.machine() == "x86_64":
-        # TensorFlow leaves oneDNN off on some processors, where a training step is much faster with it.
+        # TensorFlow leaves oneDNN off on some processors, where its layers are much faster with it.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 

@@ -6,9 +6,8 @@ from typing import Annotated
 import typer
 
 from xlnet_ernie.cli.options import OwnTasks, existing, expanded
-from xlnet_ernie.errors import FileError, UserError
+from xlnet_ernie.errors import FileError, UserError, shown
 from xlnet_ernie.files import as_path
-from xlnet_ernie.storage import shown
 
 
 def report(

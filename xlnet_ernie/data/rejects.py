@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from xlnet_ernie.errors import FileError
-from xlnet_ernie.storage import shown
+from xlnet_ernie.errors import FileError, shown
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xlnet_ernie.checkpoints.source import FOREIGN_CONFIG, MARKER, check_place, check_source
-from xlnet_ernie.errors import UserError
+from xlnet_ernie.errors import UserError, shown
 from xlnet_ernie.exporting.versions import version_at
 from xlnet_ernie.finetuning.catalog import BUILT_IN, head_type
-from xlnet_ernie.storage import shown
 
 if TYPE_CHECKING:
     from xlnet_ernie.checkpoints.checkpoint import Checkpoint, HeadRecord

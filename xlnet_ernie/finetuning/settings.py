@@ -12,6 +12,7 @@ from xlnet_ernie.checkpoints.checkpoint import Pooling
 from xlnet_ernie.checkpoints.source import check_place
 from xlnet_ernie.config import Precision
 from xlnet_ernie.data.columns import Columns
+from xlnet_ernie.errors import shown
 from xlnet_ernie.files import locked
 from xlnet_ernie.finetuning.catalog import TaskSpec
 from xlnet_ernie.finetuning.heritage import Adding
@@ -77,7 +78,7 @@ class FineTuningRun:
     def start_compared(self) -> str:
         """The starting model, as a checkpoint names it: a URL without its password."""
         given = str(self.start_from)
-        return os.path.normpath(storage.shown(storage.mirror(given)) if storage.is_url(given) else given)
+        return os.path.normpath(shown(storage.mirror(given)) if storage.is_url(given) else given)
 
     def start_shown(self) -> str:
         """The starting model, as a record names it."""

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from xlnet_ernie import storage
+from xlnet_ernie.errors import shown
 
 
 def without_paths(settings: Any) -> Any:
     """JSON values, with each absolute path or URL cut to its last name and a digest that tells it apart."""
 
     def cut(path: str) -> str:
-        digest = hashlib.sha256(os.fsencode(os.path.normpath(storage.shown(path)))).hexdigest()
+        digest = hashlib.sha256(os.fsencode(os.path.normpath(shown(path)))).hexdigest()
         return f"{Path(path).name} (path {digest[:8]})"
 
     return with_paths(settings, cut, urls=True)

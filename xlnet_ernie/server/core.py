@@ -12,7 +12,7 @@ from grpc import StatusCode
 from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
 
 from xlnet_ernie import storage
-from xlnet_ernie.errors import UserError
+from xlnet_ernie.errors import UserError, shown
 from xlnet_ernie.server.batching import Arrays
 from xlnet_ernie.server.config_files import ModelConfig, read_config
 from xlnet_ernie.server.manager import ModelManager
@@ -131,8 +131,8 @@ class ServerCore:
             raise RequestError(
                 StatusCode.UNIMPLEMENTED, "reloading is off. `serve --allow-reload` turns it on."
             )
-        served = {storage.shown(each.config.folder) for each in self.manager.models.values()}
-        for url in (storage.shown(each.base_path).rstrip("/") for each in config.model_config_list.config):
+        served = {shown(each.config.folder) for each in self.manager.models.values()}
+        for url in (shown(each.base_path).rstrip("/") for each in config.model_config_list.config):
             # Or any caller could have this machine fetch from any address, and run what it finds.
             if storage.is_url(url) and not url.startswith("file:") and url not in served:
                 raise UserError(f"{url}: a request can name only local folders and the URLs being served")

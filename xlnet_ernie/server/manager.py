@@ -15,7 +15,6 @@ from xlnet_ernie.server.config_files import ModelConfig, read_config_file
 from xlnet_ernie.server.folders import Fingerprint, find_versions, fingerprint
 from xlnet_ernie.server.status import RequestError
 from xlnet_ernie.server.versions import Loader, Versions
-from xlnet_ernie.storage import shown
 
 log = logging.getLogger(__name__)
 SWEEP_SECONDS = 1.0
@@ -65,7 +64,7 @@ class ModelManager:
         try:
             versions.load_now()
         except UserError as error:
-            raise RequestError(StatusCode.UNKNOWN, shown(str(error))) from None
+            raise RequestError(StatusCode.UNKNOWN, str(error)) from None
         known = earlier.config.labels if earlier else {}
         for label, number in config.labels.items():
             # Moving a label to a version that is not there would fail requests that work today.

@@ -11,8 +11,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from xlnet_ernie.client.protocol import valid_unicode
+from xlnet_ernie.errors import shown
 from xlnet_ernie.server.model import Model
-from xlnet_ernie.storage import shown
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 STOCK = ":tensorflow:serving:"

@@ -12,7 +12,7 @@ import tensorflow as tf
 from grpc import StatusCode
 
 from xlnet_ernie import storage
-from xlnet_ernie.errors import FileError
+from xlnet_ernie.errors import FileError, shown
 from xlnet_ernie.server.config_files import ModelConfig
 from xlnet_ernie.server.folders import (
     Fingerprint,
@@ -192,7 +192,7 @@ class Versions:
             model = self._loader.load(self.config.name, number, path, files)
         except RequestError as error:
             state = "AVAILABLE" if number in self.loaded else "END"
-            self._set(number, VersionStatus(state, error.code, storage.shown(str(error))))
+            self._set(number, VersionStatus(state, error.code, shown(str(error))))
             return False
         self.loaded = {**self.loaded, number: model}
         self._set(number, VersionStatus("AVAILABLE"))
