@@ -56,6 +56,8 @@ def reader(given, at_tiny_size, cli, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [x for x in PAGES if runnable(x) and x != ADDING], ids=lambda x: x.name)
 def test_a_pages_examples_run(page, reader):
+    if page.name == "pretraining.md":  # It also continues a masked model.
+        task_set.BUILT_IN["knowledge_masking"] = None
     for kind, text in runnable(page):
         getattr(reader, kind)(text)
 
