@@ -49,7 +49,7 @@ def test_a_classifiers_student_agrees_with_it_and_a_stopped_run_resumes(cli, tmp
     model.save_pretrained(source := tmp_path / "teacher")
     (corpus := tmp_path / "texts.txt").write_text("\n".join([*labelled(900, seed=1)[0], *strange(200, 0)]))
     before, out = contents(source), tmp_path / "student"
-    command = ("distill", source, corpus, "--out", out, "--steps", 120, "--json")
+    command = ("distill", source, corpus, "--out", out, "--steps", 240, "--json")
     monkeypatch.setattr(distiller, "MOST_RATE", 1e-2)
 
     def advance(self, usual=Trainer.advance):
@@ -61,7 +61,7 @@ def test_a_classifiers_student_agrees_with_it_and_a_stopped_run_resumes(cli, tmp
     cli(*command, status=128 + signal.SIGTERM)
     written = contents(out)
     summary = json.loads(cli(*command))
-    assert [summary[key] for key in ("layers", "steps", "resumed_from")] == [1, 120, 30]
+    assert [summary[key] for key in ("layers", "steps", "resumed_from")] == [1, 240, 30]
     assert summary["heads"]["classify"]["label"] > 0.85 and summary["speedup"] > 0
     assert contents(source) == before and not (out / "unfinished").exists()
     _, step = read_model(out).config.lineage
