@@ -182,7 +182,7 @@ class _Store:
                     call(partial(self._download, {file: files[file] for file in some}), vanishing=True)
             except FileNotFoundError:
                 continue
-        raise FileError(shown(path), "keeps changing while it is being read. Try again later.")
+        raise FileError(path, "keeps changing while it is being read. Try again later.")
 
     def push(self, path: Path, whole: bool, last: str | None, removed: Collection[Path]) -> None:
         with self._lock:
@@ -198,7 +198,7 @@ class _Store:
                 return
             self.unsent.add(path)
             call = partial(self._call, path, "written")
-            other = FileError(shown(path), f"was written by another run meanwhile. {self._kept()}")
+            other = FileError(path, f"was written by another run meanwhile. {self._kept()}")
             tags = call(partial(self._list, path))
             if any(tags.get(file) != self._seen.get(file) for file in (*new, *gone)):
                 raise other
@@ -278,7 +278,7 @@ class _Store:
     ) -> Result:
         """Waits for a store that has gone away. With `vanishing`, a missing file is the caller's matter."""
         if verb == "written" and self._scheme in _WEB:
-            raise FileError(shown(path), "is a web address, which can only be read")
+            raise FileError(path, "is a web address, which can only be read")
         deadline, pause = time.monotonic() + PATIENCE * (patient and self._has_answered), 0.0
         while True:
             try:
@@ -292,7 +292,7 @@ class _Store:
                 is_lasting = isinstance(error, _LASTING) or getattr(error, "errno", None) == errno.ENOSPC
                 if is_lasting or time.monotonic() >= deadline:
                     self._has_answered = False
-                    raise FileError(shown(path), f"{problem} {self._kept()}".strip()) from None
+                    raise FileError(path, f"{problem} {self._kept()}".strip()) from None
                 if not pause:
                     log.warning("%s %s Trying again for %.0f minutes.", shown(path), problem, PATIENCE / 60)
                 time.sleep(pause := min(2 * pause or 0.5, LONGEST_PAUSE))

@@ -36,7 +36,7 @@ class Shards:
         folder, name = self._summary.parent, Path(self._prefix).name
         check_output_folder(folder / f"{storage.PARTIAL}new")
         storage.check_writable(folder)
-        if taken := [x for x in storage.names(folder) if x == self._summary.name or _is_shard(x, name)]:
+        if taken := [x for x in storage.names(folder) if _is_result(x, name)]:
             raise FileError(
                 folder / min(taken), "is an earlier result. Delete those, or choose another --out."
             )
@@ -113,5 +113,5 @@ class Answer(Stage):
             return []
 
 
-def _is_shard(name: str, prefix: str) -> bool:
-    return name.startswith(prefix) and bool(re.fullmatch(r"-\d+-of-\d+\.(csv|jsonl)", name[len(prefix) :]))
+def _is_result(name: str, prefix: str) -> bool:
+    return bool(re.fullmatch(re.escape(prefix) + r"-(summary\.json|\d+-of-\d+\.(csv|jsonl))", name))

@@ -14,7 +14,7 @@ NOISY_IMPORTS = ("tensorflow", "tensorflow_text", "xlnet_ernie.runtime.litert.in
 
 def use_onednn() -> None:
     if platform.machine() == "x86_64":
-        # TensorFlow leaves oneDNN off on some processors, where its layers are much faster with it.
+        # TensorFlow leaves oneDNN off on some processors, where its layers are faster with it.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
