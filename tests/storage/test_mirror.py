@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from tests.server.toys import save_toy
+from tests.server.toys import listed, model_list, save_toy
 from tests.storage.conftest import another_process
 from xlnet_ernie import storage
 from xlnet_ernie.checkpoints.store import Store
@@ -20,7 +20,7 @@ from xlnet_ernie.errors import FileError, shown
 from xlnet_ernie.exporting.versions import add_version, latest_version
 from xlnet_ernie.files import as_path, atomic_folder, locked, write_atomically
 from xlnet_ernie.pretraining.paths import located, without_paths
-from xlnet_ernie.server import Options
+from xlnet_ernie.server import Options, Server
 from xlnet_ernie.server.config_files import ModelConfig
 from xlnet_ernie.server.folders import local_path
 from xlnet_ernie.server.metrics import Metrics
@@ -283,3 +283,10 @@ def test_a_server_swaps_rolls_back_and_outlasts_the_store(bucket, monkeypatch, t
     bucket.rm(URL, recursive=True)  # as a store may look while it starts
     shutil.rmtree(tmp_path / "toy")
     assert settle() == [1]
+
+
+def test_a_url_is_looked_up_as_a_path_object_and_in_a_config_file(tmp_path):
+    (tmp_path / "models").write_text(model_list(listed("toy", URL)))
+    for given in ({"folder": Path(URL)}, {"config_file": tmp_path / "models"}):
+        with pytest.raises(FileError, match=f"{URL}: no such folder"):
+            Server(**given)
