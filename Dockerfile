@@ -8,11 +8,17 @@ ARG BASE_IMAGE=python:3.11-slim-bookworm
 FROM ${BASE_IMAGE} AS build
 WORKDIR /source
 COPY serving/requirements.txt ./
-# TensorFlow's C++ headers and libclang are for compiling against it.
+# On x86, TensorFlow's usual build holds CUDA kernels. Its C++ headers and libclang are for compiling against it.
 RUN python3 -m venv /opt/venv \
-    && /opt/venv/bin/pip install --no-cache-dir --requirement requirements.txt \
+    && /opt/venv/bin/pip install --no-cache-dir --no-compile --requirement requirements.txt \
+    && if [ "$(uname -m)" = x86_64 ]; then \
+        version=$(/opt/venv/bin/python -c 'import importlib.metadata as m; print(m.version("tensorflow"))') \
+        && /opt/venv/bin/pip uninstall --yes tensorflow \
+        && /opt/venv/bin/pip install --no-cache-dir --no-compile --no-deps "tensorflow-cpu==$version"; \
+    fi \
     && /opt/venv/bin/pip uninstall --yes libclang \
-    && rm -r /opt/venv/lib/python3*/site-packages/tensorflow/include
+    && rm -r /opt/venv/lib/python3*/site-packages/tensorflow/include \
+    && /opt/venv/bin/python -m compileall -q -j 0 /opt/venv/lib
 COPY README.md pyproject.toml setup.cfg ./
 COPY xlnet_ernie ./xlnet_ernie
 COPY serving/entrypoint.sh serving/healthcheck.py /opt/serving/

@@ -1,13 +1,10 @@
 """The teacher of distilling.py in other runtimes, from what `convert` wrote. Each is called with requests."""
 
-import logging
-import warnings
-
 import numpy as np
+import speed_peers
 import torch
 import transformers
 from safetensors.torch import load_file
-from speed_peers import Onnx
 
 
 class _Logits(torch.nn.Module):
@@ -25,23 +22,8 @@ class _Logits(torch.nn.Module):
 
 
 def write_onnx(folder, out):
-    from onnxruntime.quantization import quantize_dynamic
-
     out.mkdir(exist_ok=True)
-    names, ids = ["ids", "mask"], torch.ones((2, 5), dtype=torch.int64)
-    axes = {name: {0: "rows", 1: "length"} for name in names}
-    with warnings.catch_warnings(action="ignore"):
-        example = (ids, ids.tril(3))  # with padding, so that the mask is traced
-        torch.onnx.export(
-            _Logits(folder).eval(),
-            example,
-            out / "exact.onnx",
-            input_names=names,
-            dynamic_axes=axes,
-            dynamo=False,
-        )
-    logging.disable()  # it warns of every integer tensor
-    quantize_dynamic(out / "exact.onnx", out / "int8.onnx", per_channel=True, reduce_range=True)
+    speed_peers.write_onnx(_Logits(folder), ["ids", "mask"], out / "exact.onnx", out / "int8.onnx")
 
 
 class Transformers:
@@ -60,11 +42,9 @@ class Transformers:
         return self._model(torch.from_numpy(ids), torch.from_numpy(mask)).numpy()
 
 
-class OnnxRuntime(Onnx, Transformers):
-    __call__ = Transformers.__call__
-
+class OnnxRuntime(Transformers):
     def __init__(self, folder, path):
-        Onnx.__init__(self, path)
+        self._session = speed_peers.onnx_session(path)
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
 
     def _logits(self, ids, mask):

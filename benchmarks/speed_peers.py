@@ -3,96 +3,113 @@
 import logging
 import os
 import pickle
+import sys
 import warnings
 from itertools import cycle
 
 import numpy as np
 import torch
 import transformers
+from speed_ours import Asked
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino_telemetry"] = None  # Importing it then fails, and OpenVINO goes on without it.
+INPUTS, ROWS = ["input_ids", "attention_mask", "token_type_ids"], 8
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 THREADS = len(os.sched_getaffinity(0))
 torch.set_num_threads(THREADS)
 
 
-class _Probabilities(torch.nn.Module):
+class _States(torch.nn.Module):
     def __init__(self, folder):
         super().__init__()
-        self.model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+        self.model = transformers.AutoModel.from_pretrained(folder).eval()
+        self._options = {"use_mems": False} if self.model.config.model_type == "xlnet" else {}
 
-    def forward(self, ids, segments):
-        return self.model(ids, token_type_ids=segments, use_mems=False).logits.softmax(-1)
-
-
-class Classifier:
-    """Gets token ids, where we get text."""
-
-    def __init__(self, folder, compiled=False):
-        self._model = _Probabilities(folder).eval()
-        for layer in self._model.model.transformer.layer if compiled else ():
-            layer.compile(dynamic=False)  # The layers share one compilation for each shape.
-
-    @torch.no_grad()
-    def __call__(self, case):
-        return self._model(torch.from_numpy(case["ids"]), torch.from_numpy(case["segments"]))
+    def forward(self, ids, mask, segments):
+        return self.model(
+            ids, attention_mask=mask, token_type_ids=segments, **self._options
+        ).last_hidden_state
 
 
-def write_onnx(folder, out):
+def write_onnx(module, inputs, exact, int8, outputs=()):
+    """`inputs` name the token ids, the mask, and perhaps the segments."""
     from onnxruntime.quantization import quantize_dynamic
 
-    out.mkdir()
-    exact, int8 = out / "exact.onnx", out / "int8.onnx"
-    names, example = ["ids", "segments"], torch.ones((2, 5), dtype=torch.int64)
-    axes = {name: {0: "rows", 1: "length"} for name in names}
+    ids, axes = (
+        torch.ones((2, 5), dtype=torch.int64),
+        {x: {0: "rows", 1: "length"} for x in (*inputs, *outputs)},
+    )
+    example = (ids, ids.tril(3), ids * 0)[: len(inputs)]  # with padding, so that the mask is traced
     with warnings.catch_warnings(action="ignore"):
-        model = _Probabilities(folder).eval()
-        torch.onnx.export(
-            model, (example, example * 0), exact, input_names=names, dynamic_axes=axes, dynamo=False
-        )
+        names = {"input_names": inputs, "output_names": outputs}
+        torch.onnx.export(module.eval(), example, exact, **names, dynamic_axes=axes, dynamo=False)
     logging.disable()  # it warns of every integer tensor
     quantize_dynamic(exact, int8, per_channel=True, reduce_range=True)  # as advised without VNNI
 
 
-class Onnx:
-    def __init__(self, path):
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = THREADS
-        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-    def __call__(self, case):
-        return self._session.run(None, {name: case[name] for name in ("ids", "segments")})[0]
+def write_embedder(model, out):
+    """Infinity would prefer any second file that ends in .onnx."""
+    (module := _States(model)).model.save_pretrained(out)
+    transformers.AutoTokenizer.from_pretrained(model).save_pretrained(out)
+    write_onnx(module, INPUTS, out / "model.onnx", out / "int8", ["last_hidden_state"])
 
 
-class Embedder:
-    """Pads each batch. With `sorted_by`, it sorts a request and runs that many rows at a time."""
+def onnx_session(path):
+    import onnxruntime
 
-    def __init__(self, folder, sorted_by=None):
-        self._tokenizer, self._sorted_by = transformers.AutoTokenizer.from_pretrained(folder), sorted_by
-        self._model = transformers.AutoModel.from_pretrained(folder).eval()
-        self._options = {"use_mems": False} if self._model.config.model_type == "xlnet" else {}
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
-    def __call__(self, case):
-        return np.concatenate([self._request(texts) for texts in case["requests"]])
 
-    def _request(self, texts):
-        if not self._sorted_by:
-            return self._batch(texts)
-        order = np.argsort([len(ids) for ids in self._tokenizer(texts)["input_ids"]])
-        batches = np.split(order, range(self._sorted_by, len(order), self._sorted_by))
-        return np.concatenate([self._batch([texts[row] for row in rows]) for rows in batches])[
-            order.argsort()
-        ]
+class _Embedder(Asked):
+    """It sorts a request by length, and runs 8 rows at a time."""
+
+    def __init__(self, folder):
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+
+    def embed(self, texts):
+        encoded = self._tokenizer(texts, padding=True, padding_side="right", return_token_type_ids=True)
+        columns = [np.array(encoded[name]) for name in INPUTS]
+        order, parts = np.argsort(lengths := columns[1].sum(1)), []
+        for rows in np.split(order, range(ROWS, len(order), ROWS)):
+            inputs = [column[rows, : lengths[rows[-1]]] for column in columns]
+            parts.append(np.einsum("btd,bt->bd", self._states(inputs), inputs[1].astype("float32")))
+        return np.concatenate(parts)[order.argsort()]
+
+
+class Transformers(_Embedder):
+    def __init__(self, folder):
+        super().__init__(folder)
+        self._model = _States(folder)
 
     @torch.inference_mode()
-    def _batch(self, texts):
-        inputs = self._tokenizer(texts, padding=True, return_tensors="pt", return_token_type_ids=True)
-        real = inputs["attention_mask"][..., None]
-        return (
-            (self._model(**inputs, **self._options).last_hidden_state * real).sum(1) / real.sum(1)
-        ).numpy()
+    def _states(self, inputs):
+        return self._model(*map(torch.from_numpy, inputs)).numpy()
+
+
+class OnnxRuntime(_Embedder):
+    def __init__(self, folder, path):
+        super().__init__(folder)
+        self._session = onnx_session(path)
+
+    def _states(self, inputs):
+        return self._session.run(None, dict(zip(INPUTS, inputs, strict=True)))[0]
+
+
+class OpenVino(_Embedder):
+    def __init__(self, folder, precision):
+        import openvino
+
+        super().__init__(folder)
+        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
+        self._model = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
+
+    def _states(self, inputs):
+        return self._model(inputs)[0]
 
 
 class Pretraining:

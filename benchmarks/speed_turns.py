@@ -15,7 +15,7 @@ import numpy as np
 from xlnet_ernie.cli.process import hide_library_messages
 
 PAUSE = 0.05  # seconds, for the last contender's threads to stop spinning
-TOLERANCE, INT8_TOLERANCE = 1e-4, 0.05
+TOLERANCE, ROUGHLY = 1e-4, 0.05
 _held = []  # in a contender's process: the contender
 
 
@@ -39,12 +39,16 @@ def _timed(case):
     return time.perf_counter() - started, np.asarray(output)
 
 
+def megabytes(pid, field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
 def _stop():
-    """The peak memory in MB, which for a client is its server's."""
+    """The memory in MB, now and at its peak. A client's is its server's."""
     contender = _held.pop()
-    status = Path(f"/proc/{getattr(contender, 'pid', 'self')}/status").read_text()
+    memory = [megabytes(getattr(contender, "pid", "self"), field) for field in ("VmRSS", "VmHWM")]
     getattr(contender, "close", lambda: None)()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+    return memory
 
 
 def _process():
@@ -72,7 +76,7 @@ class Race(ExitStack):
 
     def __init__(self, contenders):
         super().__init__()
-        self._processes, self.peaks, self._rows = {}, {}, {}
+        self._processes, self.held, self.peaks, self._rows = {}, {}, {}, {}
         for name, (kind, *arguments) in contenders.items():
             print(f"Starting {name}", file=sys.stderr)
             process = self._processes[name] = self.enter_context(_process())
@@ -80,9 +84,11 @@ class Race(ExitStack):
             self.callback(self._stop, name)
 
     def check(self, case):
-        expected, *_ = outputs = [self._turn(name, case)[1] for name in self._processes]
+        expected, *_ = outputs = [self.turn(name, case)[1] for name in self._processes]
         for name, found in zip(self._processes, outputs, strict=True):
-            if not np.allclose(found, expected, rtol=0, atol=INT8_TOLERANCE if "int8" in name else TOLERANCE):
+            if not np.allclose(
+                found, expected, rtol=0, atol=ROUGHLY if re.search("int8|bfloat16", name) else TOLERANCE
+            ):
                 sys.exit(f"The outputs of {name} differ by {np.abs(found - expected).max():.1e}")
 
     def seconds(self, cases, among=()):
@@ -90,7 +96,7 @@ class Race(ExitStack):
         times = {name: [] for name in among or self._processes}
         for case in cases:
             for name, own in times.items():
-                own.append(self._turn(name, case)[0])
+                own.append(self.turn(name, case)[0])
         return times
 
     def time(self, work, cases, among=(), per=1):
@@ -101,17 +107,24 @@ class Race(ExitStack):
         }
         return {name: median(own) for name, own in times.items()}
 
-    def print_table(self, title):
-        rows = {**self._rows, "Peak memory, MB": {name: f"{x:,.0f}" for name, x in self.peaks.items()}}
-        names = list(self._processes)
-        print_table([title, *names], [[work, *(row.get(x, "") for x in names)] for work, row in rows.items()])
+    def note(self, work, values):
+        self._rows[work] = {name: _ms(value) for name, value in values.items()}
 
-    def _turn(self, name, case):
+    def print_table(self, title):
+        self.note("Memory at the end, MB", self.held)
+        self.note("At its peak", self.peaks)
+        rows = self._rows
+        print_table(
+            [title, *rows], [[x, *(row.get(x, "") for row in rows.values())] for x in self._processes]
+        )
+
+    def turn(self, name, case):
+        """The seconds, and the output."""
         time.sleep(PAUSE)
         return self._processes[name].submit(_timed, case).result()
 
     def _stop(self, name):
-        self.peaks[name] = self._processes[name].submit(_stop).result()
+        self.held[name], self.peaks[name] = self._processes[name].submit(_stop).result()
 
 
 def _ms(value):

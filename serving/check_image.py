@@ -158,9 +158,10 @@ def make_model(scratch: Path) -> str:
 
 def check_answers(served: str, predicted: str) -> None:
     rows = [[json.loads(line) for line in output.splitlines()] for output in (served, predicted)]
-    got, wanted = (np.array([row.pop("probabilities") for row in side]) for side in rows)
+    got, wanted = (np.array([row["probabilities"] for row in side]) for side in rows)
+    labels = [[row["label"] for row in side] for side in rows]
     check(np.ptp(wanted, axis=0).max() > 100 * TOLERANCE, "the model's answers depend on the text")
-    check(rows[0] == rows[1], "the labels over gRPC are those of `predict`")
+    check(labels[0] == labels[1], "the labels over gRPC are those of `predict`")
     error = np.abs(got - wanted).max()
     check(error <= TOLERANCE, f"so are the probabilities, within {TOLERANCE:g} (off by {error:.1g})")
 

@@ -1,9 +1,13 @@
 import json
 import shutil
+import threading
+from concurrent.futures import Future
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from grpc import StatusCode
 
 import xlnet_ernie as xe
 from tests.exporting.custom import Custom, scaled
@@ -11,10 +15,11 @@ from tests.samples import TEXTS, checkpoint
 from xlnet_ernie.layers.basic import precision
 from xlnet_ernie.runtime.graph_model import GraphModel
 from xlnet_ernie.runtime.litert import blocks as lite_blocks
-from xlnet_ernie.runtime.litert.interpreter import usable_cores
+from xlnet_ernie.runtime.litert.interpreter import LiteRTRunner, usable_cores
 from xlnet_ernie.runtime.litert.stored import DECLARATION_FILE, MODEL_FILE, read_litert_model
 from xlnet_ernie.server import Options
 from xlnet_ernie.server.model import Model
+from xlnet_ernie.server.status import RequestError
 
 REQUEST = {"text": np.array([text.encode() for text in TEXTS], object)}
 
@@ -29,9 +34,48 @@ def int8(encoder, tmp_path_factory):
     return xe.export(encoder, tmp_path_factory.mktemp("int8"), int8=True)
 
 
-def test_the_server_runs_int8_unless_told_not_to(encoder, int8):
+@pytest.fixture(scope="module")
+def model(int8):
+    return Model(int8, 1)
+
+
+@pytest.fixture
+def chunks(monkeypatch):
+    """The thread and the shape of each call to LiteRT."""
+    seen, run = [], LiteRTRunner.__call__
+
+    def recorded(self, states, *rest):
+        seen.append((threading.current_thread(), states.shape[:2]))
+        return run(self, states, *rest)
+
+    monkeypatch.setattr(LiteRTRunner, "__call__", recorded)
+    return seen
+
+
+def test_rows_of_unlike_length_share_a_chunk_which_runs_in_the_callers_thread(model, chunks):
+    model.run("embed", {"text": np.array([b"river " * 30, *[b""] * 9], object)})
+    assert chunks == [(threading.current_thread(), (10, 24))]
+
+
+@pytest.mark.parametrize("how", ["deadline", "cancel"])
+def test_an_unwanted_run_starts_no_further_chunk(model, chunks, how):
+    (answer := Future()).cancel()
+    with pytest.raises(RequestError) as stopped:
+        model.run("embed", REQUEST, (), *((1e-9, None) if how == "deadline" else (None, answer)))
+    assert stopped.value.code == StatusCode.DEADLINE_EXCEEDED and not chunks
+    assert len(model.run("embed", REQUEST, (), 60, Future())["embedding"]) == len(TEXTS)
+
+
+def test_the_kernels_first_copy_is_in_a_nameless_file_or_else_stays_in_memory(model, int8, monkeypatch):
+    assert ".tflite (deleted)" in Path("/proc/self/maps").read_text()
+    monkeypatch.setattr("tempfile.tempdir", str(int8 / "missing"))
+    found = GraphModel(int8, read_litert_model(int8)).run("embed", REQUEST)["embedding"]
+    np.testing.assert_array_equal(found, model.run("embed", REQUEST)["embedding"])
+
+
+def test_the_server_runs_int8_unless_told_not_to(encoder, int8, model):
     exact = encoder.embed(TEXTS)
-    served = Model(int8, 1).run("embed", REQUEST)["embedding"]
+    served = model.run("embed", REQUEST)["embedding"]
     assert 1e-4 < np.abs(served - exact).max() < 0.1
     plain = Model(int8, 1, Options(litert=False)).run("embed", REQUEST)["embedding"]
     np.testing.assert_allclose(plain, exact, atol=1e-5)

@@ -1,6 +1,7 @@
 import gc
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -62,6 +63,20 @@ def finish(queue, model):
     model.gate.set()
     queue.close()
     return model.runs[1:]
+
+
+def test_a_lone_short_call_runs_in_its_own_thread_and_counts_as_a_worker(model, monkeypatch):
+    monkeypatch.setattr(model, "is_ours", True)
+    threads = []
+    queue = BatchScheduler(Limits(workers=1), ALL, lambda *_: threads.append(threading.current_thread().name))
+    with ThreadPoolExecutor(2, "caller") as callers:
+        first = callers.submit(queue.submit, model, "serving_default", texts("A"), may_block=True)
+        wait_until(lambda: model.runs)
+        second = queue.submit(model, "serving_default", texts("B"), may_block=True)
+        assert not queue.close(0.05) and model.runs == [[b"A"]]
+        assert finish(queue, model) == [[b"B"]]
+    assert [x.result()["label"].tolist() for x in (first.result(), second)] == [[b"a"], [b"b"]]
+    assert threads == ["caller_0", "model_0"]
 
 
 def test_waiting_calls_run_as_one_and_each_gets_its_own_rows_and_outputs(model):

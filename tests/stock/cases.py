@@ -15,7 +15,6 @@ from tests.models.toy import randomize
 from tests.samples import ENCODER
 from tests.text.tokenizer_examples import awkward_texts, small_tokenizer, spelling_tokenizer
 from xlnet_ernie.models.weights import build_backbone
-from xlnet_ernie.runtime.litert.stand_in import obstacle
 from xlnet_ernie.runtime.litert.stored import read_litert_model
 
 TOKENIZERS = {
@@ -72,7 +71,9 @@ def run_cases(names, folder, stock_side):
     for name in names:
         model = build(name)
         version, requests = xe.export(model, folder / name), requests_for(model)
-        assert bool(read_litert_model(version)) != bool(obstacle(model)), f"{name} lost its LiteRT model"
+        assert bool(read_litert_model(version)) != bool(model.litert_obstacle()), (
+            f"{name} lost its LiteRT model"
+        )
         job[name] = str(version), requests
         outputs[name] = {key: in_memory(model, key[0], inputs) for key, inputs in requests.items()}
     (folder / "job").write_bytes(pickle.dumps(job))

@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -129,6 +130,9 @@ class Export(TextEncoder):
         served = self.signature_named(signature)
         tensors = served.tensors_of(served.rows(inputs))
         return served.function(**{name: x.numpy() for name, x in zip(served.inputs, tensors, strict=True)})
+
+    def answering(self, signature: str, rows: Sequence[Row]) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def embed(self, texts: Iterable[str], role: Role | None = None, *, normalize: bool = False) -> np.ndarray:
         name = f"embed_{role}" if f"embed_{role}" in self.signatures() else "embed"

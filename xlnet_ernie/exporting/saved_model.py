@@ -22,7 +22,7 @@ from xlnet_ernie.files import as_path
 from xlnet_ernie.runtime.encoder import TextEncoder
 from xlnet_ernie.runtime.language_model import LanguageModel
 from xlnet_ernie.runtime.litert.blocks import litert_model
-from xlnet_ernie.runtime.litert.stand_in import StandIn, obstacle
+from xlnet_ernie.runtime.litert.stand_in import StandIn
 from xlnet_ernie.runtime.stream import STREAM_SIGNATURE
 from xlnet_ernie.text.tokenizer import Tokenizer
 
@@ -128,10 +128,9 @@ def _true_float32() -> Iterator[None]:
 def save(model: TextEncoder | OwnModel, folder: Path) -> StandIn | None:
     """Write the signatures, with the weights that they read: no idle pooler or query stream."""
     stand_in, stream = None, model.stream_reader() if _streams(model) else None
-    if isinstance(model, TextEncoder) and not obstacle(model):
-        remembered = [view.mem_len for view in model.views() if view.max_windows > 1]
-        mem_len = max([stream.mem_len if stream else 0, *remembered])
-        stand_in = StandIn(model.backbone, max(view.max_length for view in model.views()), mem_len)
+    if isinstance(model, TextEncoder) and not model.litert_obstacle():
+        window, mem_len = model.reach()
+        stand_in = StandIn(model.backbone, window, max(mem_len, stream.mem_len if stream else 0))
     with stand_in.installed() if stand_in else nullcontext():
         trace = cache(lambda signature: signature.trace().get_concrete_function())
         functions = {name: trace(signature) for name, signature in model.signatures().items()}
@@ -160,7 +159,7 @@ def _streams(model: TextEncoder | OwnModel) -> TypeGuard[TextEncoder]:
 
 
 def _obstacle(model: TextEncoder | OwnModel) -> str | None:
-    return obstacle(model) if isinstance(model, TextEncoder) else "it is a Keras model of your own"
+    return model.litert_obstacle() if isinstance(model, TextEncoder) else "it is a Keras model of your own"
 
 
 def _write_warmup(model: TextEncoder | OwnModel, folder: Path) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, get_args
@@ -24,6 +25,8 @@ from xlnet_ernie.models.backbone import Backbone
 from xlnet_ernie.models.weights import Weights, get_weights, set_weights
 from xlnet_ernie.runtime.encoder import EncoderView
 from xlnet_ernie.runtime.features import TOKENS_PER_CHUNK, Features, by_length
+from xlnet_ernie.runtime.litert.live import Inference
+from xlnet_ernie.runtime.litert.stand_in import Reach
 from xlnet_ernie.runtime.signature import Row, Signature
 from xlnet_ernie.runtime.sliding import Windows
 from xlnet_ernie.text.coverage import MAX_UNKNOWN, check_unknown_share
@@ -263,17 +266,26 @@ class Head(keras.Layer):
     def frozen_states(self, source: RowBatches, places: np.ndarray) -> Iterator[tuple[np.ndarray, Any, Any]]:
         """For a few rows of like length at a time: their numbers, their `states`, and their batch."""
         left = places[np.argsort(-source.lengths[places], kind="stable")]
-        while len(left):
-            some, left = np.split(left, [max(TOKENS_PER_CHUNK // source.lengths[left[0]], 1)])
-            batch = source.make(some)
-            inputs = batch[0] if isinstance(batch, tuple) else batch
-            kinds = tuple((name, x.shape.rank, x.dtype) for name, x in sorted(inputs.items()))
-            states = tf.cast(self._frozen_graph(kinds)(inputs), tf.float32).numpy()
-            yield some, states, tf.nest.map_structure(np.asarray, batch)
+        with ExitStack() as job:
+            graph = None
+            while len(left):
+                some, left = np.split(left, [max(TOKENS_PER_CHUNK // source.lengths[left[0]], 1)])
+                batch = source.make(some)
+                inputs = batch[0] if isinstance(batch, tuple) else batch
+                if graph is None:
+                    kinds = tuple((name, x.shape.rank, x.dtype) for name, x in sorted(inputs.items()))
+                    frozen = self._frozen_graph(kinds, self.encoder.reach)
+                    graph = job.enter_context(frozen.job(source.lengths[places].sum()))
+                states = tf.cast(graph(dict(inputs)), tf.float32).numpy()
+                yield some, states, tf.nest.map_structure(np.asarray, batch)
 
-    def _trace_states(self, kinds: tuple[tuple[str, int, tf.DType], ...]) -> Any:
+    def _trace_states(self, kinds: tuple[tuple[str, int, tf.DType], ...], reach: Reach) -> Inference:
         specs = {name: tf.TensorSpec([None] * rank, dtype) for name, rank, dtype in kinds}
-        return tf.function(lambda inputs: self.states(inputs), input_signature=[specs], autograph=False)
+
+        def trace() -> Any:
+            return tf.function(lambda inputs: self.states(inputs), input_signature=[specs], autograph=False)
+
+        return Inference(trace, self.encoder.backbone, reach, [self])
 
     def fit_frozen(self, source: RowBatches) -> bool:
         """Fit the head alone, as a baseline and as the start of fine-tuning. False if it has no such way."""

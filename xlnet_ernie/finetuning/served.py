@@ -345,7 +345,7 @@ def answer_rows(
     """A signature's outputs, for some rows at a time. By default it is the first head's."""
     signature = signature or model.default_for(rows[0] if rows else {})
     names = model.signature_named(signature).inputs
-    with Progress(title, len(rows), "rows", brief=brief) as progress:
+    with Progress(title, len(rows), "rows", brief=brief) as progress, model.answering(signature, rows):
         for start in range(0, len(rows), ROWS_PER_CALL):
             some = rows[start : start + ROWS_PER_CALL]
             yield model.answer(signature, **{name: [row[name] for row in some] for name in names})

@@ -95,8 +95,8 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def _outputs(model: "TextEncoder", signature: str, name: str, texts: Sequence[str], title: str) -> np.ndarray:
-    parts = []
-    with Progress(title, len(texts), "texts") as progress:
+    parts, rows = [], [{"text": text} for text in texts]
+    with Progress(title, len(texts), "texts") as progress, model.answering(signature, rows):
         for start in range(0, len(texts), TEXTS_PER_CALL):
             parts.append(model.answer(signature, text=texts[start : start + TEXTS_PER_CALL])[name])
             progress.advance(len(parts[-1]))

@@ -117,16 +117,16 @@ class Attention(keras.Layer):
     def in_litert(self, lite: Builder, states: Ref) -> Ref:
         """`call` up to `out`, which the last block needs for only a few of the rows."""
 
-        def by_head(projection: Linear, inputs: Ref, length: Ref) -> Ref:
-            sizes = lite.batch, length, [self.heads], [self.head_size]
-            return lite.op("TRANSPOSE", lite.reshape(lite.linear(projection, inputs), *sizes), [0, 2, 1, 3])
+        def by_head(projection: Linear, inputs: Ref, places: Ref) -> Ref:
+            heads = lite.reshape(lite.linear(projection, inputs), [-1], [self.heads], [self.head_size])
+            return lite.op("TRANSPOSE", lite.op("GATHER", heads, places, rank=4), [0, 2, 1, 3])
 
-        queries_BNTH, context = by_head(self.query, states, lite.length), lite.context(states)
-        keys_BNKH, values_BNKH = (by_head(each, context, lite.keys) for each in (self.key, self.value))
+        queries_BNTH, context = by_head(self.query, states, lite.tokens.places), lite.context(states)
+        keys_BNKH, values_BNKH = (by_head(x, context, lite.seen.places) for x in (self.key, self.value))
         scores_BNTK = lite.op("ADD", self._scores_in_litert(lite, queries_BNTH, keys_BNKH), lite.blocked)
         read_BNTH = lite.op("BATCH_MATMUL", lite.op("SOFTMAX", scores_BNTK, beta=1.0), values_BNKH)
         read_BTNH = lite.op("TRANSPOSE", lite.unless_blind(read_BNTH), [0, 2, 1, 3])
-        return lite.reshape(read_BTNH, lite.batch, lite.length, [self.width])
+        return lite.packed(read_BTNH, lite.tokens)
 
     def _scores_in_litert(self, lite: Builder, queries_BNTH: Ref, keys_BNKH: Ref) -> Ref:
         scaled_BNTH = lite.op("MUL", queries_BNTH, self.head_size**-0.5)

@@ -61,7 +61,7 @@ class TwoStreamAttention(keras.Layer):
         return self.norm(states_BTD + self.dropout(read_BTD, training=training))
 
     def in_litert(self, lite: Builder, content: Ref, positions: Ref | None) -> Ref:
-        """`content` holds both streams, if there are two. It gives the rows at `positions` [B, P], or all."""
+        """`content` holds both streams, if there are two. It gives the rows at `positions` [1, P], or all."""
         read = self.attention.in_litert(lite, content)
         if positions is not None:
             read, content = (lite.op("GATHER", x, positions, axis=1, batchDims=1) for x in (read, content))

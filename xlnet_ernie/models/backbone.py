@@ -63,9 +63,9 @@ class Backbone(keras.Model):
     has_bias = False  # whether `_relations` gives the view a bias
 
     recompute = False
-    # While an export is traced, this runs in place of the blocks, on the streams, their view and the rows
-    # that are asked for. It takes a query stream only if `targets` is every position, in order. Given a
-    # memory's states too, it gives every block's inputs after those rows.
+    # While a function is traced for LiteRT, this runs in place of the blocks, on the streams, their view, the
+    # padding mask and the rows that are asked for. It takes a query stream only if `targets` is every
+    # position, in order. Given a memory's states too, it gives every block's inputs after those rows.
     stand_in: Callable[..., Tensor] | None = None
 
     def __init__(self, config: EncoderConfig, **kwargs: Any) -> None:
@@ -103,16 +103,17 @@ class Backbone(keras.Model):
         length, layer_inputs = ops.shape(content_BQD)[1], []
         recurrence = RecurrentMemory(mem_len, dtype=self.dtype_policy) if mem_len else self.recurrence
         if self.stand_in is not None:
+            real_BQ = given.padding_mask
             if memory is not None and mem_len and recurrence is not None:
-                rows_BTD = self.stand_in(content_BQD, view, given.positions, memory.states)
+                rows_BTD = self.stand_in(content_BQD, view, real_BQ, given.positions, memory.states)
                 layers, width = self.config.layers, self.config.width
                 inputs_BLQD = ops.reshape(rows_BTD[:, -layers * length :], (-1, layers, length, width))
-                following = recurrence(inputs_BLQD, given.padding_mask, memory)
+                following = recurrence(inputs_BLQD, real_BQ, memory)
                 return Encoded(rows_BTD[:, : -layers * length], following)
             if query_BPD is None:
-                return Encoded(self.stand_in(content_BQD, view, given.positions), None)
+                return Encoded(self.stand_in(content_BQD, view, real_BQ, given.positions), None)
             streams_BTD = ops.concatenate([content_BQD, query_BPD], axis=1)
-            return Encoded(self.stand_in(streams_BTD, view, length + given.targets), None)
+            return Encoded(self.stand_in(streams_BTD, view, real_BQ, length + given.targets), None)
 
         for index, block in enumerate(self.blocks):
             layer_inputs.append(content_BQD[:, :reuse_len])

@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import cache, partial
-from operator import methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -26,6 +26,8 @@ from xlnet_ernie.models.model import EncoderWithHeads
 from xlnet_ernie.models.weights import build_backbone, get_weights
 from xlnet_ernie.runtime.embedder import Embedder
 from xlnet_ernie.runtime.features import Features, by_length, padded, read_texts
+from xlnet_ernie.runtime.litert.live import Inference
+from xlnet_ernie.runtime.litert.stand_in import Reach, obstacle
 from xlnet_ernie.runtime.signature import Row, Signature, listed_texts, plain, rows_agree
 from xlnet_ernie.runtime.stream import WHO_STREAMS, Stream
 from xlnet_ernie.runtime.stream_reader import StreamReader, ask, fingerprint
@@ -100,6 +102,10 @@ class EncoderView:
         return self.embedder(pooled) if self.embedder else pooled
 
     @property
+    def reach(self) -> Reach:
+        return Reach(self.max_length, self.mem_len if self.max_windows > 1 else 0)
+
+    @property
     def embedding_width(self) -> int:
         width = self.embedding.widths(self.backbone.config.width)[-1]
         return min(width, self.embedding.dimensions or width)
@@ -149,7 +155,8 @@ class TextEncoder(EncoderWithHeads):
         self.embedding_view = EncoderView(
             backbone, tokenizer, own_length, max_windows, self.embedder, mem_len
         )
-        self._traced, self._embedding_signature = cache(methodcaller("trace")), cache(self._signature_with)
+        self._traced, self._embedding_signature = cache(StreamReader.trace), cache(self._signature_with)
+        self._inference = cache(lambda served: Inference(served.trace, backbone, self.reach(), self._parts()))
         self._documents = DocumentReader(backbone, tokenizer.special)
 
     @classmethod
@@ -202,7 +209,7 @@ class TextEncoder(EncoderWithHeads):
         With `normalize`, each vector has a length of 1.
         """
         served = self._embedding_signature(self.view.embedding.prompt(role), False)
-        vectors = self._traced(served)(*served.tensors_of(served.rows({"text": texts})))["embedding"]
+        vectors = self._run(served, served.rows({"text": texts}))["embedding"]
         return plain(tf.math.l2_normalize(vectors, axis=1) if normalize else vectors)
 
     def encode_document(self, text: str, *, mem_len: int | None = None) -> np.ndarray:
@@ -280,8 +287,16 @@ class TextEncoder(EncoderWithHeads):
     def answer(self, signature: str, **inputs: Iterable[Any]) -> dict[str, np.ndarray]:
         """A signature's outputs, with strings decoded."""
         served = self.signature_named(signature)
-        outputs = self.traced(signature)(*served.tensors_of(served.rows(inputs)))
-        return {name: plain(output) for name, output in outputs.items()}
+        return {name: plain(output) for name, output in self._run(served, served.rows(inputs)).items()}
+
+    def answering(self, signature: str, rows: Sequence[Row]) -> AbstractContextManager[object]:
+        """For a job that gives these rows to `answer` a few at a time, and meanwhile changes no weight."""
+        served = self.signature_named(signature)
+        return self._inference(served).job(served.tokens_in(rows))
+
+    def _run(self, served: Signature, rows: Sequence[Row]) -> dict[str, tf.Tensor]:
+        with self._inference(served).job(served.tokens_in(rows)) as function:
+            return dict(function(*served.tensors_of(rows)))
 
     def read(
         self,
@@ -298,7 +313,7 @@ class TextEncoder(EncoderWithHeads):
 
     def traced(self, signature: str) -> Any:
         """A signature as a `tf.function`."""
-        return self._traced(self.signatures()[signature])
+        return self._inference(self.signatures()[signature]).plain
 
     def description(self) -> dict[str, Any]:
         """What an export records for its clients."""
@@ -321,6 +336,16 @@ class TextEncoder(EncoderWithHeads):
     def views(self) -> list[EncoderView]:
         """Every way in which the signatures read text."""
         return [self.embedding_view]
+
+    def reach(self) -> Reach:
+        return Reach(*map(max, zip(*(view.reach for view in self.views()), strict=True)))
+
+    def litert_obstacle(self) -> str | None:
+        """Why LiteRT cannot run the blocks, if so."""
+        return obstacle(self.backbone, self.reach().window, self._parts())
+
+    def _parts(self) -> list[object]:
+        return [self, *self.heads.values()]
 
     def report_truncation(self, cut: int, rows: int) -> None:
         self.embedding_view.report_truncation(cut, rows)

@@ -1,11 +1,14 @@
 """From raw strings to a backbone's inputs, inside the graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
 
 from xlnet_ernie.models.weights import BACKBONES
+from xlnet_ernie.runtime.names import PACKED_PADDING, PADDING_NODE
 from xlnet_ernie.text.characters import owners_of
 from xlnet_ernie.text.conventions import Conventions
 from xlnet_ernie.text.excerpts import first_tokens, last_tokens
@@ -13,6 +16,7 @@ from xlnet_ernie.text.tokenizer import SpecialIds, Tokenizer
 
 TOKENS_PER_CHUNK = 2048
 MAX_PADDING = 64  # tokens in a chunk
+_padding: ContextVar[int | None] = ContextVar("padding", default=None)
 Features = dict[str, tf.RaggedTensor]  # token_ids, segment_ids and perhaps window_ids, each [B, None]
 Span = tuple[tf.Tensor, tf.Tensor]  # starts and lengths
 
@@ -131,6 +135,16 @@ def padded(features: Mapping[str, tf.RaggedTensor], rows: tf.Tensor) -> dict[str
     return {name: tf.gather(values.values, at) for name, values in features.items()} | {"padding_mask": mask}
 
 
+@contextmanager
+def cheap_padding() -> Iterator[None]:
+    """For tracing `by_length` around LiteRT."""
+    before = _padding.set(PACKED_PADDING)
+    try:
+        yield
+    finally:
+        _padding.reset(before)
+
+
 def by_length(run: Callable[[dict[str, tf.Tensor]], Any], features: Features, width: int) -> tf.Tensor:
     """`run`, which gives [rows, width], over chunks of rows of like length. The result is in the rows' order.
 
@@ -145,7 +159,8 @@ def by_length(run: Callable[[dict[str, tf.Tensor]], Any], features: Features, wi
         count = tf.maximum(TOKENS_PER_CHUNK // longest, 1)
         # A chunk also ends where the padding would cost more than starting another.
         waste = tf.cumsum(longest - ordered[done : done + count])
-        rows = order[done : done + tf.reduce_sum(tf.cast(waste <= MAX_PADDING, tf.int32))]
+        most = tf.constant(_padding.get() or MAX_PADDING, name=PADDING_NODE)
+        rows = order[done : done + tf.reduce_sum(tf.cast(waste <= most, tf.int32))]
         values = tf.cast(run(padded(features, rows)), tf.float32)
         return done + tf.size(rows), tf.tensor_scatter_nd_update(results, rows[:, None], values)
 

@@ -3,10 +3,11 @@
 import logging
 import math
 import threading
+import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -15,13 +16,17 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_text  # noqa: F401  Registers the tokenizer ops.
 from numpy.typing import ArrayLike
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from xlnet_ernie.runtime.litert.interpreter import LiteRTRunner, call_instead, take_weights
+from xlnet_ernie.runtime.litert.interpreter import call_instead, lean_runner, take_weights
 from xlnet_ernie.runtime.litert.stored import LiteRTModel
 
 Outputs = dict[str, np.ndarray]
 SLOTS = 16  # runs that can be watched at once. Any more wait.
+_STOPPED = "the run was stopped"
+_CALLERS_THREAD = -1  # as a pool's number
+_this_thread = threading.local()  # `is_unwanted`, while it runs a graph around LiteRT
 
 
 class GraphModel:
@@ -46,6 +51,11 @@ class GraphModel:
         # A copy, because a part of a message keeps the whole graph alive.
         kept = tf.compat.v1.MetaGraphDef(signature_def=meta_graph.signature_def)
         self.signature_defs: Mapping[str, Any] = kept.signature_def
+        # With a GPU, a session uses threads of its own whatever it is asked.
+        self._runs_in_place = litert is not None and not tf.config.list_physical_devices("GPU")
+        self._callables: dict[tuple[str, ...], Callable[..., list[np.ndarray]]] = {}
+        self._stopper: Stopper | None = None
+        self._building = threading.Lock()
 
     def run(
         self,
@@ -53,19 +63,54 @@ class GraphModel:
         inputs: Mapping[str, ArrayLike],
         outputs: Sequence[str] = (),
         timeout: float | None = None,
-        beside: tuple[Sequence[Any], Mapping[Any, Any]] | None = None,
+        answer: Future[Any] | None = None,
     ) -> Outputs:
-        """`outputs` are all of the signature's, unless they are named. `beside` is more to run and feed."""
+        """`outputs` are all of the signature's, unless they are named. Cancelling `answer` stops the run."""
         signature = self.signature_defs[name]
         feeds = {
-            signature.inputs[key].name: values if isinstance(values, np.ndarray) else np.array(values, object)
+            signature.inputs[key].name: _as_array(values, signature.inputs[key])
             for key, values in inputs.items()
         }
         fetches = {key: signature.outputs[key].name for key in outputs or signature.outputs}
+        if self._runs_in_place:
+            return dict(
+                zip(fetches, self._in_place(feeds, [*fetches.values()], timeout, answer), strict=True)
+            )
         options = tf.compat.v1.RunOptions(timeout_in_ms=math.ceil(timeout * 1000)) if timeout else None
-        if beside:
-            return dict(self.session.run((fetches, beside[0]), {**feeds, **beside[1]}, options=options)[0])
-        return dict(self.session.run(fetches, feeds, options=options))
+        with self._watching(name, answer) if answer else nullcontext(([], {})) as (targets, fed):
+            return dict(self.session.run((fetches, targets), {**feeds, **fed}, options=options)[0])
+
+    def _in_place(
+        self, feeds: Outputs, fetches: list[str], timeout: float | None, answer: Future[Any] | None
+    ) -> list[np.ndarray]:
+        """Around LiteRT the ops are so small that handing them to other threads costs more than they do.
+
+        Nothing can then interrupt the session, so the run is stopped at its next chunk.
+        """
+        names, end = sorted(feeds), time.monotonic() + (timeout or math.inf)
+        if (run := self._callables.get(key := (*names, "", *fetches))) is None:
+            options = CallableOptions(feed=names, fetch=fetches)
+            options.run_options.inter_op_thread_pool = _CALLERS_THREAD
+            # The public `make_callable` does all the work of `run` again at each call.
+            run = self._callables[key] = self.session._make_callable_from_options(options)
+        _this_thread.is_unwanted = lambda: time.monotonic() > end or bool(answer and answer.cancelled())
+        try:
+            return run(*(feeds[name] for name in names))
+        except tf.errors.OpError:
+            if _this_thread.is_unwanted():
+                raise tf.errors.DeadlineExceededError(None, None, _STOPPED) from None
+            raise
+        finally:
+            del _this_thread.is_unwanted
+
+    def _watching(self, name: str, answer: Future[Any]) -> Any:
+        with self._building:
+            self._stopper = self._stopper or Stopper(self.session, self.signature_defs)
+        return self._stopper.watching(name, answer)
+
+
+def _as_array(values: ArrayLike, info: Any) -> np.ndarray:
+    return np.asarray(values, tf.as_dtype(info.dtype).as_numpy_dtype, order="C")
 
 
 def read_meta_graph(folder: Path) -> Any:
@@ -75,10 +120,16 @@ def read_meta_graph(folder: Path) -> Any:
 def _load_with(litert: LiteRTModel, session: Any, folder: Path, threads: int) -> Any:
     """For our own exports only, which have no assets and nothing to initialise."""
     meta_graph = read_meta_graph(folder)
-    call_instead(meta_graph, litert, lambda *inputs: lite(*inputs))
+
+    def blocks(*inputs: np.ndarray) -> np.ndarray:
+        if getattr(_this_thread, "is_unwanted", bool)():
+            raise TimeoutError(_STOPPED)
+        return lite(*inputs)
+
+    call_instead(meta_graph, litert, blocks)
     saver = tf.compat.v1.train.import_meta_graph(meta_graph)
     saver.restore(session, str(folder.absolute() / "variables" / "variables"))
-    lite = LiteRTRunner(take_weights(session, litert), threads)
+    lite = lean_runner(take_weights(session, litert), threads)
     return meta_graph
 
 
@@ -111,7 +162,7 @@ class Stopper:
             queues = [tf.queue.FIFOQueue(2, [tf.bool], [[]]) for _ in range(SLOTS)]
             flags = tf.queue.QueueBase.from_list(self._slot, queues)
             self._stop, self._clear = flags.enqueue(False), flags.dequeue_many(flags.size())
-            watch = tf.raw_ops.Assert(condition=flags.dequeue(), data=[tf.constant("the run was stopped")])
+            watch = tf.raw_ops.Assert(condition=flags.dequeue(), data=[tf.constant(_STOPPED)])
             for name, signature in signature_defs.items():
                 outputs = [info.name for info in signature.outputs.values() if ":" in info.name]
                 with tf.control_dependencies([tf.shape(graph.get_tensor_by_name(x)) for x in outputs]):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlnet_ernie.runtime.names import BYTES_PER_TOKEN
 from xlnet_ernie.server.settings import Batching
 
 Arrays = dict[str, np.ndarray]
-BYTES_PER_TOKEN = 4  # The server has no tokenizer. An English piece is about 4 bytes, and a Chinese one 3.
 STATE_PER_TOKEN = 1024
 
 

@@ -103,14 +103,15 @@ class ServerCore:
         inputs: Arrays,
         outputs: Sequence[str] = (),
         timeout: float | None = None,
+        may_block: bool = False,
     ) -> PredictFuture:
-        """Check a call and queue it. Cancelling the future withdraws it."""
+        """Check a call and queue it. With `may_block` it may run here. Cancelling the future withdraws it."""
         model.check(signature, inputs, outputs)
         for name, array in inputs.items():
             self.limits.check(name, array)
             if model.is_ours and array.ndim == 2 and array.dtype.kind == "O":
                 self.limits.check_lists(name, array)
-        return self.scheduler.submit(model, signature, inputs, outputs, timeout)
+        return self.scheduler.submit(model, signature, inputs, outputs, timeout, may_block)
 
     def status(self, spec: Any) -> Any:
         """Every version seen, highest first, or the one asked for. Stock ignores labels here too."""

@@ -118,7 +118,10 @@ class Services(
         def submit() -> PredictFuture:
             inputs, left = read_inputs(request, model, signature, core.limits), context.time_remaining()
             timeout = left if left < NO_DEADLINE else None
-            return core.predict(model, signature, inputs, list(request.output_filter), timeout)
+            has_own_thread = max(size, claimed) <= SMALL_BYTES
+            return core.predict(
+                model, signature, inputs, list(request.output_filter), timeout, has_own_thread
+            )
 
         # A large message is in its thread already. A small one may claim a large shape.
         return submit() if size > SMALL_BYTES else self._offload(claimed, context, submit)

@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from xlnet_ernie.client.tensors import (
     read_tensor,
 )
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.runtime.graph_model import GraphModel, Stopper
+from xlnet_ernie.runtime.graph_model import GraphModel
 from xlnet_ernie.runtime.litert.stored import read_litert_model
 from xlnet_ernie.server.batching import Arrays
 from xlnet_ernie.server.settings import Limits, Options
@@ -58,8 +58,6 @@ class Model:
         self._signatures = read_signatures(self.signature_defs)
         if not self._signatures:
             raise RequestError(StatusCode.FAILED_PRECONDITION, "the SavedModel has no signature")
-        callable_defs = {name: self.signature_defs[name] for name in self._signatures}
-        self._stopper = Stopper(self._graph.session, callable_defs)
 
     def signature(self, name: str) -> Signature:
         if name not in self._signatures:
@@ -106,8 +104,7 @@ class Model:
         # Always every output: each other subset would be a new graph to optimise, and a cold one.
         fetched = [name for name in specs if specs[name].dtype is not None]
         try:
-            with self._stopper.watching(signature, future) if future else nullcontext() as beside:
-                results = self._graph.run(signature, inputs, fetched, timeout, beside)
+            results = self._graph.run(signature, inputs, fetched, timeout, future)
         except tf.errors.OpError as error:
             raise from_op_error(error) from None
         return {name: np.asarray(results[name], specs[name].dtype) for name in outputs or specs}
@@ -128,7 +125,7 @@ def signature_name(model_spec: Any) -> str:
 
 def from_op_error(error: Any) -> RequestError:
     """The runtime's own code and message, without the Python stack that a session adds to them."""
-    while isinstance(error.__context__, tf.errors.OpError):
+    while isinstance(error.__context__, tf.errors.OpError) and not error.__suppress_context__:
         error = error.__context__
     return RequestError(_CODES.get(error.error_code, StatusCode.UNKNOWN), error.message)
 
@@ -195,7 +192,7 @@ def warm_up(model: Model, folder: Path) -> int:
         model.check(signature, inputs, request.output_filter)
         model.run(signature, inputs, request.output_filter)
         if model.is_ours:  # Another model may keep state, so it runs only as often as its file says.
-            # A run that can be stopped has a graph of its own. Other calls would wait while that is built.
+            # Without LiteRT, a run that can be stopped has a graph of its own, which takes time to build.
             model.run(signature, inputs, (), None, Future())
         replayed += 1
     return replayed

@@ -46,6 +46,7 @@ class BatchScheduler:
     A free worker takes the oldest call, with others that already wait. It never waits for company.
     After a turn for a call that is not short, the next turn is for the call with the fewest tokens left.
     A long run is one that exceeds a batch and cannot be split. Those never take the last worker.
+    A short call to an idle server may run in its caller's thread, which then counts as a worker.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class BatchScheduler:
         self._changed = threading.Condition()
         self._waiting: list[_Call] = []
         self._held = 0  # calls that wait or run
+        self._running = 0  # batches
         self._long_runs_left = max(limits.workers - 1, 1)
         self._is_shortests_turn = False
         self._unwanted_from = math.inf  # Until then, no waiting call has expired or been cancelled.
@@ -81,6 +83,7 @@ class BatchScheduler:
         inputs: Arrays,
         outputs: Sequence[str] = (),
         timeout: float | None = None,
+        may_block: bool = False,
     ) -> PredictFuture:
         """Queue a call that `model.check` has passed. One that expires or is cancelled runs no further."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
@@ -98,9 +101,16 @@ class BatchScheduler:
                 raise RequestError(StatusCode.UNAVAILABLE, "the server is stopping")
             if not self.has_capacity():
                 raise RequestError(StatusCode.UNAVAILABLE, FULL)
+            runs_here = may_block and model.is_ours and not (self._held or slices or tokens > SHORT_TOKENS)
             self._held += 1
-            self._enqueue(call)
-        call.future.add_done_callback(self._note_cancelled)
+            if runs_here:
+                self._running += 1
+            else:
+                self._enqueue(call)
+        if runs_here:
+            self._run_turn([call], is_long=False)
+        else:
+            call.future.add_done_callback(self._note_cancelled)
         return call.future
 
     def has_capacity(self) -> bool:
@@ -159,17 +169,29 @@ class BatchScheduler:
         with self._changed:
             self._drop_unwanted()
             if not (calls := self._take()):
-                return not self._closed and self._changed.wait()
+                if self._closed and not self._running:
+                    self._changed.notify_all()
+                    return False
+                return self._changed.wait()
             is_long = self._is_long(calls[0])
             self._long_runs_left -= is_long
-        self._run(calls)
-        if is_long:
-            with self._changed:
-                self._long_runs_left += 1
-                self._changed.notify()
+            self._running += 1
+        self._run_turn(calls, is_long)
         return True
 
+    def _run_turn(self, calls: Sequence[_Call], is_long: bool) -> None:
+        try:
+            self._run(calls)
+        finally:
+            with self._changed:
+                self._long_runs_left += is_long
+                self._running -= 1
+                if self._waiting or self._closed:
+                    self._changed.notify()
+
     def _take(self) -> list[_Call]:
+        if self._running >= self._limits.workers:
+            return []
         ready = [call for call in self._waiting if self._long_runs_left or not self._is_long(call)]
         if not ready:
             return []

@@ -56,6 +56,7 @@ class Loader:
             code = failure.code if isinstance(failure, RequestError) else StatusCode.UNKNOWN
             self._metrics.refused_version(name, code)
             raise RequestError(code, " ".join(str(failure).split()) or type(failure).__name__) from None
+        return_free_memory()  # Loading lets go of several copies of the weights.
         self._metrics.loaded_version(name, model, path.parent, time.monotonic() - started)
         log.info(
             "Loaded version %d of %r as %s (warm-up requests: %d)", number, name, model.runs_as, replayed

@@ -4,7 +4,6 @@ import json
 import os
 import random
 import signal
-from operator import attrgetter
 
 import keras
 import numpy as np
@@ -22,14 +21,14 @@ from xlnet_ernie.finetuning.distilling.agreement import Answers, agreement, cali
 from xlnet_ernie.finetuning.distilling.distiller import Distiller
 from xlnet_ernie.finetuning.tasks.classify.confidence import Familiarity
 from xlnet_ernie.finetuning.tasks.classify.statistics import ClassStatistics
-from xlnet_ernie.runtime import encoder
+from xlnet_ernie.runtime.signature import Signature
 from xlnet_ernie.training.trainer import Trainer
 
 
 @pytest.fixture(autouse=True)
 def untraced(monkeypatch):
     """Models answer without a graph, which for a few requests is quicker."""
-    monkeypatch.setattr(encoder, "methodcaller", lambda _: attrgetter("function"))
+    monkeypatch.setattr(Signature, "trace", lambda self: self.function)
 
 
 def strange(count, seed):

@@ -7,9 +7,8 @@ from tests.models import toy
 from xlnet_ernie.layers import Memory, permutation_mask
 from xlnet_ernie.models.weights import BACKBONES, build_backbone
 from xlnet_ernie.runtime.litert.blocks import litert_model
-from xlnet_ernie.runtime.litert.interpreter import LiteRTRunner
+from xlnet_ernie.runtime.litert.interpreter import LiteRTRunner, whole_model
 from xlnet_ernie.runtime.litert.stand_in import StandIn
-from xlnet_ernie.runtime.litert.stored import aligned
 
 
 class Lite:
@@ -19,14 +18,22 @@ class Lite:
         stand_in = stand_in or StandIn(backbone, window=toy.Q)
         self.stand_in, litert = stand_in, litert_model(backbone.config, stand_in, int8)
         values = {x.name.removesuffix(":0"): x.numpy() for block in stand_in.blocks for x in block.values()}
-        arrays = [values[name].T if transposed else values[name] for name, transposed in litert.borrowed]
-        self.run = LiteRTRunner(
-            b"".join([litert.content, *(aligned(x.tobytes()) for x in arrays)]), threads=1
-        )
+        self.run = LiteRTRunner(whole_model(litert, (values[name] for name, _ in litert.borrowed)), threads=1)
 
-    def __call__(self, content, view, positions, memory=None):
-        rows = self.run(*map(np.asarray, self.stand_in.inputs(content, view, positions, memory).values()))
+    def __call__(self, content, view, real, positions, memory=None):
+        rows = self.run(
+            *map(np.asarray, self.stand_in.inputs(content, view, real, positions, memory).values())
+        )
         return rows[:, : -toy.L] if self.stand_in.mem_len and memory is None else rows
+
+
+def of_real_tokens(hidden, inputs):
+    """LiteRT computes nothing for padding."""
+    real = np.asarray(inputs["padding_mask"])
+    assert np.isfinite(hidden).all()
+    return np.asarray(hidden)[
+        np.take_along_axis(real, inputs["positions"], 1) if "positions" in inputs else real
+    ]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +57,7 @@ def test_litert_computes_what_the_layers_do_at_every_shape(kind, changes):
         found = []
         for stand_in in (None, exact, rough):
             backbone.stand_in = stand_in
-            found.append(np.asarray(backbone(inputs).hidden))
+            found.append(of_real_tokens(backbone(inputs).hidden, inputs))
         np.testing.assert_allclose(found[1], found[0], atol=1e-5)
         assert 1e-4 < np.linalg.norm(found[2] - found[0]) / np.linalg.norm(found[0]) < 0.05
 
@@ -66,7 +73,8 @@ def test_litert_reads_a_memory_and_hands_back_the_next(slots, picked):
     hidden, following = backbone(inputs, memory=memory, mem_len=toy.M)
     backbone.stand_in = Lite(backbone, stand_in=StandIn(backbone, toy.Q, toy.M))
     found = backbone(inputs, memory=memory, mem_len=toy.M)
-    for ours, expected in zip([found.hidden, *found.memory], [hidden, *following], strict=True):
+    np.testing.assert_allclose(*(of_real_tokens(x, inputs) for x in (found.hidden, hidden)), atol=1e-5)
+    for ours, expected in zip(found.memory, following, strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-5)
 
 
@@ -77,10 +85,10 @@ def test_one_litert_model_runs_both_streams_or_the_content_alone(kind, mem_len):
     positions = np.indices((toy.B, 7), "int32")[1]
     both = plain | {"targets": positions, "visible": permutation_mask(rng.permuted(positions, axis=1))}
     calls = both, plain | {"positions": positions[:, 3:5]}  # The first in each order sees nothing.
-    expected = [backbone(inputs).hidden for inputs in calls]
+    expected = [of_real_tokens(backbone(inputs).hidden, inputs) for inputs in calls]
     with (stand_in := StandIn(backbone, toy.Q, mem_len)).installed():
-        found = [backbone(inputs).hidden for inputs in calls]
+        found = [of_real_tokens(backbone(inputs).hidden, inputs) for inputs in calls]
     backbone.stand_in = Lite(backbone, stand_in=stand_in)
-    found += [backbone(inputs).hidden for inputs in calls]
+    found += [of_real_tokens(backbone(inputs).hidden, inputs) for inputs in calls]
     for ours, hidden in zip(found, expected * 2, strict=True):
         np.testing.assert_allclose(ours, hidden, atol=1e-5)

@@ -1,1 +1,1 @@
-"""An encoder's blocks as a LiteRT model: written at export, and run by the server."""
+"""An encoder's blocks as a LiteRT model: written at export for the server, or made for one job."""

@@ -13,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from xlnet_ernie.config import EncoderConfig
 from xlnet_ernie.layers.attention import BLOCKED
-from xlnet_ernie.layers.litert_builder import Operand, Ref
+from xlnet_ernie.layers.litert_builder import Operand, Packing, Ref
 from xlnet_ernie.models.weights import named_variables
 from xlnet_ernie.runtime.litert.interpreter import SCHEMA_VERSION, packed
 from xlnet_ernie.runtime.litert.stand_in import POSITION_KEYS, StandIn, node_name
@@ -30,16 +30,16 @@ _TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() i
 def litert_model(config: EncoderConfig, stand_in: StandIn, int8: bool) -> LiteRTModel:
     """A LiteRT model with the inputs and the output of the stand-in's functions."""
     lite = BlockBuilder(config, stand_in, int8)
-    states, blocks, kept = lite.content, stand_in.backbone.blocks, []
+    states, blocks, kept = lite.packed(lite.content, lite.tokens), stand_in.backbone.blocks, []
     for layer, block in enumerate(blocks):
         lite.layer = layer
-        kept += [lite.op("GATHER", states, lite.kept, axis=1, batchDims=1)] if stand_in.mem_len else []
-        states = block.in_litert(lite, states, lite.rows if block is blocks[-1] else None)
+        kept += [lite.padded(states, lite.kept)] if stand_in.mem_len else []
+        states = block.in_litert(lite, states, lite.wanted.cells if block is blocks[-1] else None)
+    states = lite.padded(states, lite.wanted.places)
     content, borrowed = lite.finish(lite.op("CONCATENATION", states, *kept, axis=1) if kept else states)
-    functions = [function.name.decode() for function in stand_in.functions.values()]
     every = {node_name(variable) for block in stand_in.blocks for variable in block.values()}
     replaced = sorted(every - {each.variable for each in borrowed})
-    return LiteRTModel("int8" if int8 else "float32", functions, content, borrowed, replaced)
+    return LiteRTModel("int8" if int8 else "float32", stand_in.function_names, content, borrowed, replaced)
 
 
 class _Weight(NamedTuple):
@@ -162,7 +162,7 @@ class BlockBuilder(LiteFile):
             originals = named_variables(block) | {POSITION_KEYS: block.streams.attention}
             self._copies |= {id(originals[name]): copy for name, copy in copies.items()}
 
-        self.content, self.rows = self.input([1, 1, config.width], "float32"), self.input([1, 1], "int32")
+        self.content, _rows = self.input([1, 1, config.width], "float32"), self.input([1, 1], "int32")
         self._mask = self._numbers(mask := self.input([1, 1, 1], "bool"))
         self.blocked = self.op("MUL", self.op("SUB", self._mask, 1.0), -BLOCKED)
         self.other_segment = self._numbers(self.input([1, 1, 1], "bool")) if config.relative else ABSENT
@@ -175,21 +175,37 @@ class BlockBuilder(LiteFile):
         self._memory, self._window, self._width, self.layer = ABSENT, stand_in.window, config.width, 0
         if stand_in.mem_len:
             self._memory = self.input([1, config.layers, 1, config.width], "float32")
-            self.kept = self.input([1, 1], "int32")
+            kept = self.input([1, 1], "int32")
+        self.tokens, self.wanted, seen = (self._packing() for _ in range(3))
+        self.seen = seen if self._two_streams or stand_in.mem_len else self.tokens
+        if stand_in.mem_len:
+            self.kept = self.op("GATHER", self.tokens.places, kept, axis=1, batchDims=1)
         if self._two_streams:
             self.current = self.keys
             if stand_in.mem_len:
                 slots = self.op("SUB", self.slice(self.shape(self._memory), 0, [2], [3]), [1])
                 self.current = self.op("SUB", self.keys, slots)
 
+    def packed(self, values: Ref, packing: Packing) -> Ref:
+        return self.padded(values, packing.cells)
+
+    def padded(self, states: Ref, places: Ref) -> Ref:
+        """[B, T, D]: the rows of `states` at `places` [B, T]."""
+        return self.op("GATHER", self.reshape(states, [-1], [self._width]), places, rank=3)
+
     def context(self, states: Ref) -> Ref:
+        if self.seen == self.tokens:
+            return states
+        joined, start, stop = self.padded(states, self.tokens.places), [0], self.keys
         if self._memory != ABSENT:
             own = self.slice(self._memory, 1, [self.layer], [self.layer + 1])
-            joined = self.op(
-                "CONCATENATION", self.reshape(own, self.batch, [-1], [self._width]), states, axis=1
+            own = self.reshape(own, self.batch, [-1], [self._width])
+            joined, start, stop = (
+                self.op("CONCATENATION", own, joined, axis=1),
+                [1],
+                self.op("ADD", stop, [1]),
             )
-            return self.slice(joined, 1, [1], self.op("ADD", self.keys, [1]))
-        return self.slice(states, 1, [0], self.keys) if self._two_streams else states
+        return self.packed(self.slice(joined, 1, start, stop), self.seen)
 
     def unless_blind(self, read: Ref) -> Ref:
         if not self._two_streams:
@@ -230,6 +246,9 @@ class BlockBuilder(LiteFile):
             [copy.shape[-1] - self._window],
         )
         return self.slice(table, 3, self.op("SUB", zero, self.keys), self.op("ADD", zero, self.current))
+
+    def _packing(self) -> Packing:
+        return Packing(self.input([1, 1], "int32"), self.input([1, 1], "int32"))
 
     def _numbers(self, flags: Ref) -> Ref:
         """Booleans [B, T, K] as numbers [B, 1, T, K]."""

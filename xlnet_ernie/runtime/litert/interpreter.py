@@ -1,9 +1,13 @@
 """Running an export's LiteRT model from inside the SavedModel's own graph."""
 
+import ctypes
+import io
 import math
+import mmap
 import os
+import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +19,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from xlnet_ernie.runtime.litert.stored import ALIGNMENT, LiteRTModel, aligned
+from xlnet_ernie.runtime.names import PACKED_PADDING, PADDING_NODE
 
 SCHEMA_VERSION = 3
 _CGROUP = Path("/sys/fs/cgroup")
@@ -24,8 +29,9 @@ _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]) 
 class LiteRTRunner:
     """One call runs at a time, on all the threads. A second interpreter would hold the weights again."""
 
-    def __init__(self, content: bytes, threads: int) -> None:
-        self._interpreter = Interpreter(model_content=content, num_threads=threads or usable_cores())
+    def __init__(self, model: bytes | Path, threads: int) -> None:
+        source = {"model_content": model} if isinstance(model, bytes) else {"model_path": str(model)}
+        self._interpreter = Interpreter(**source, num_threads=threads or usable_cores())
         self._inputs = [each["index"] for each in self._interpreter.get_input_details()]
         self._output = self._interpreter.get_output_details()[0]["index"]
         self._interpreter.allocate_tensors()
@@ -40,6 +46,28 @@ class LiteRTRunner:
                 self._interpreter.set_tensor(index, values)
             self._interpreter.invoke()
             return np.asarray(self._interpreter.get_tensor(self._output))
+
+
+def lean_runner(model: bytes, threads: int) -> LiteRTRunner:
+    """It holds the kernels once. LiteRT packs a copy of its own, so the first is left in a nameless file."""
+    with suppress(OSError), tempfile.NamedTemporaryFile(suffix=".tflite") as file:
+        file.write(model)
+        file.flush()
+        runner = LiteRTRunner(Path(file.name), threads)
+        _page_out(Path(file.name).name)
+        return runner
+    return LiteRTRunner(model, threads)  # There is no room for the file.
+
+
+def _page_out(name: str) -> None:
+    """Drop the pages of a mapped file from this process. Any that is read again comes back from the file."""
+    maps = Path("/proc/self/maps")
+    for line in maps.read_bytes().splitlines() if maps.exists() else ():
+        if line.endswith(name.encode()):
+            start, end = (int(address, 16) for address in line.split()[0].split(b"-"))
+            ctypes.CDLL(None).madvise(
+                ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED
+            )
 
 
 def call_instead(meta_graph: Any, litert: LiteRTModel, run: Callable[..., np.ndarray]) -> None:
@@ -57,6 +85,9 @@ def call_instead(meta_graph: Any, litert: LiteRTModel, run: Callable[..., np.nda
         call.attr["Tin"].list.type.extend(each.type for each in inputs)
         call.attr["Tout"].list.type.append(output.type)
         function.ret[output.name] = "call:output:0"
+    for node in (node for function in functions.values() for node in function.node_def):
+        if node.op == "Const" and node.name.endswith(PADDING_NODE):
+            node.attr["value"].tensor.int_val[:] = [PACKED_PADDING]
 
 
 def take_weights(session: Any, litert: LiteRTModel) -> bytes:
@@ -67,11 +98,16 @@ def take_weights(session: Any, litert: LiteRTModel) -> bytes:
     removals = [tf.raw_ops.DestroyResourceOp(resource=handle) for handle in handles]
     arrays = session.run(reads)
     session.run(removals)
-    parts = [litert.content]
-    for source in litert.borrowed:
-        array = arrays.pop(0)
-        parts.append(aligned((array.T if source.transposed else array).tobytes()))
-    return b"".join([*parts, bytes(ALIGNMENT)])  # kernels may read a little past the last weight
+    return whole_model(litert, (arrays.pop(0) for _ in litert.borrowed))
+
+
+def whole_model(litert: LiteRTModel, borrowed: Iterable[np.ndarray]) -> bytes:
+    whole = io.BytesIO()
+    whole.write(litert.content)
+    for source, array in zip(litert.borrowed, borrowed, strict=True):
+        whole.write(aligned((array.T if source.transposed else array).tobytes()))
+    whole.write(bytes(ALIGNMENT))  # kernels may read a little past the last weight
+    return whole.getvalue()
 
 
 def packed(model: Any) -> bytes:
