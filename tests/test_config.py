@@ -59,3 +59,8 @@ def test_settings_change_only_through_a_validated_copy():
         config.replace(heads=3)
     with pytest.raises(pydantic.ValidationError, match="frozen"):
         config.layers = 5
+
+
+def test_a_constructor_raises_our_own_error():
+    with pytest.raises(UserError, match="EncoderConfig: unknown key 'widht'"):
+        EncoderConfig(widht=3)

@@ -5,6 +5,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from xlnet_ernie.files import as_path
+from xlnet_ernie.quiet import quiet_by_default
 
 if TYPE_CHECKING:
     from xlnet_ernie import layers, tasks
@@ -112,6 +113,8 @@ def load_keras(path: str | PathLike[str], **options: Any) -> Any:
 
 
 def __getattr__(name: str) -> Any:
+    if name in __all__ and name != "UserError":
+        quiet_by_default()
     if name in _HOMES:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     if name in __all__:

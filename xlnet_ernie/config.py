@@ -43,6 +43,15 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, populate_by_name=True)
 
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise _first_mistake(error, type(self).__name__) from None
+
+    # Without this mark, pydantic would make nested settings through `__init__`, and lose their place.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
@@ -59,16 +68,19 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            first = error.errors()[0]
-            problem = first["msg"].removeprefix("Value error, ")
-            if first["type"] not in ("value_error", "missing"):
-                problem += f", not {first['input']!r}"
-            where = ".".join(map(str, first["loc"]))
-            raise UserError(": ".join(filter(None, [source, where, problem]))) from None
+            raise _first_mistake(error, source) from None
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some values changed."""
         return self.parse({**self.model_dump(exclude_unset=True), **changes})
+
+
+def _first_mistake(error: ValidationError, source: str) -> UserError:
+    first = error.errors()[0]
+    problem = first["msg"].removeprefix("Value error, ")
+    if first["type"] not in ("value_error", "missing"):
+        problem += f", not {first['input']!r}"
+    return UserError(": ".join(filter(None, [source, ".".join(map(str, first["loc"])), problem])))
 
 
 def check_version(values: dict[str, Any], newest: int, path: str | Path) -> dict[str, Any]:

@@ -1,15 +1,18 @@
 """The commands, as a user types them."""
 
 import json
+import os
+import shlex
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import typer
 
 from tests.corpus.samples import random_documents, write_corpus
 from tests.samples import ENCODER, RECIPE, labelled
-from xlnet_ernie.cli.main import COMMANDS
+from xlnet_ernie.cli.main import COMMANDS, app
 from xlnet_ernie.server import Server
 
 
@@ -123,3 +126,22 @@ def test_help_lists_every_command_without_heavy_imports():
     )
     assert done.returncode == 0, done.stderr
     assert all(f"  {command} " in done.stdout for command in COMMANDS)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_commands_help_has_an_example_that_parses_and_the_usual_flags_first(name, cli):
+    command, entry = typer.main.get_command(app).commands[name], COMMANDS[name]
+    given, *_ = command.make_parser(typer.Context(command)).parse_args(shlex.split(entry.example))
+    assert all(given.get(each.name) for each in command.params if each.required)
+    assert all(each.help or each.hidden for each in command.params)
+    first = cli(name, "--help").partition("Rarely needed:")[0]
+    assert f"xlnet-ernie {name} {entry.example}\n" in first
+    assert all(f"\n  {flag}" in first for flag in entry.usual.split())
+
+
+@pytest.mark.slow
+def test_tensorflow_is_as_quiet_from_python(pretrained):
+    code = f"import xlnet_ernie as xe; xe.TextEncoder.from_pretrained({str(pretrained[0])!r}).embed(['a'])"
+    environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -67,6 +67,7 @@ _OF_LABELS = {
         "How offsets count, with commas between: characters, utf-16 or utf-8; inclusive; from-1; lf or crlf.",
     ),
 }
+FLAGS = {*_OF_ANY_TABLE, *_OF_LABELS}
 
 
 def reads_table(labelled: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:

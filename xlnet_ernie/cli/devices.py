@@ -20,14 +20,15 @@ ACCUMULATE = typer.Option(
     min=1, metavar="N", help="Read each batch in N turns, to save memory.", show_default="1"
 )
 Precision = Annotated[
-    Literal["float32", "mixed_bfloat16", "mixed_float16"] | None, typer.Option(show_default="float32")
+    Literal["float32", "mixed_bfloat16", "mixed_float16"] | None,
+    typer.Option(show_default="float32", help="Of the arithmetic. Weights stay in float32."),
 ]
 Xla = Annotated[bool | None, typer.Option(help="Compile the training step.", show_default=False)]
 Recompute = Annotated[
     bool | None, typer.Option(help="Compute activations twice, to save memory.", show_default=False)
 ]
 CHECKPOINT_EVERY = typer.Option(min=1, metavar="N", help="Steps.", show_default="1000")
-KEEP_CHECKPOINTS = typer.Option(min=1, metavar="N", show_default="2")
+KEEP_CHECKPOINTS = typer.Option(min=1, metavar="N", show_default="2", help="How many of the latest to keep.")
 TO_SAVE_MEMORY = "Raise --accumulate, which changes no result, or lower --batch-size"
 _OF_A_LOST_WORKER = ("UnavailableError", "AbortedError", "CancelledError", "DeadlineExceededError")
 

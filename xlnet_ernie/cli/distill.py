@@ -29,17 +29,36 @@ def distill(
     out: Out,
     layers: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", show_default="a sixth to a half, or for a new XLNet all"),
+        typer.Option(
+            min=1,
+            metavar="N",
+            show_default="a sixth to a half, or for a new XLNet all",
+            help="The student's depth.",
+        ),
     ] = None,
-    width: Annotated[int | None, typer.Option(min=1, metavar="N", show_default="the teacher's")] = None,
+    width: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", show_default="the teacher's", help="A narrower student needs much more text."
+        ),
+    ] = None,
     backbone: Annotated[
         Literal["xlnet"] | None,
         typer.Option(help="Make the student an XLNet, with memory.", show_default="the teacher's"),
     ] = None,
     steps: Annotated[
-        int | None, typer.Option(min=1, metavar="N", show_default="12 epochs, or for a new XLNet 3000")
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            show_default="12 epochs, or for a new XLNet 3000",
+            help="Of about 512 tokens each.",
+        ),
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N")] = 0,
+    seed: Annotated[
+        int,
+        typer.Option(min=0, max=2**32 - 1, metavar="N", help="Decides the held-out texts and the batches."),
+    ] = 0,
     text: CorpusText = None,
     text_pair: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The second text, for a model that reads pairs.")

@@ -75,16 +75,23 @@ def finetune(
         str | None, typer.Option(metavar="COLUMN", help="The unlabelled table's column of texts.")
     ] = None,
     epochs: Annotated[
-        int | None, typer.Option(min=1, metavar="N", show_default="3, or more for few rows")
+        int | None,
+        typer.Option(
+            min=1, metavar="N", show_default="3, or more for few rows", help="Passes over the rows."
+        ),
     ] = None,
     learning_rate: Annotated[
-        float | None, typer.Option(metavar="X", show_default="3e-5 at width 768, more for narrower models")
+        float | None,
+        typer.Option(
+            metavar="X", show_default="3e-5 at width 768, more for narrower models", help="The peak rate."
+        ),
     ] = None,
     layer_decay: Annotated[
         float, typer.Option(metavar="X", help="Each layer's rate, as a share of the rate of the one above.")
     ] = 1.0,
     batch_size: Annotated[
-        int | None, typer.Option(min=1, metavar="N", show_default="32, or less for few rows")
+        int | None,
+        typer.Option(min=1, metavar="N", show_default="32, or less for few rows", help="Rows in a step."),
     ] = None,
     pooling: Annotated[
         Literal["cls", "mean", "normalized"] | None,
@@ -107,7 +114,12 @@ def finetune(
     ] = None,
     mem_len: MemLen = None,
     limit: Limit = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N")] = 0,
+    seed: Annotated[
+        int,
+        typer.Option(
+            min=0, max=2**32 - 1, metavar="N", help="Decides the validation rows, the batches and dropout."
+        ),
+    ] = 0,
     new_head: Annotated[
         bool,
         typer.Option("--new-head", help="Drop a fine-tuned model's head, with its labels, and start anew."),

@@ -10,21 +10,20 @@ from typing import Annotated
 import typer
 
 from xlnet_ernie import __version__
-from xlnet_ernie.cli.process import hide_library_messages, share_gpus, use_onednn
+from xlnet_ernie.cli.help import COMMANDS, Command, Commands
+from xlnet_ernie.cli.process import hide_library_messages, share_gpus, show_library_messages, use_onednn
 from xlnet_ernie.errors import UserError, memory_advice, shown
 
-COMMANDS = (
-    *("demo", "prepare", "pretrain", "report", "fill", "score"),
-    *("inspect", "finetune", "evaluate", "predict", "suggest", "distill", "compare"),
-    *("export", "convert", "serve", "query", "doctor"),
-)
-
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=Commands,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 for _name in COMMANDS:
     _module = import_module(f"xlnet_ernie.cli.{_name}")
-    app.command(_name, cls=getattr(_module, "Command", None))(getattr(_module, _name))
+    app.command(_name, cls=getattr(_module, "Command", Command))(getattr(_module, _name))
 
 
 def _print_version(asked: bool) -> None:
@@ -41,13 +40,15 @@ def _start(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
-    """Pre-train, fine-tune, export and serve XLNet and ERNIE 2.0 text encoders."""
+    """From a few labels and unlabelled text to a served model. COMMAND --help has each one's options."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if context.invoked_subcommand not in ("export", "serve"):
         use_onednn()
     if context.invoked_subcommand not in ("pretrain", "finetune", "distill", "demo", "doctor"):
         share_gpus()
-    if not verbose:
+    if verbose:
+        show_library_messages()
+    else:
         hide_library_messages()
     log = logging.getLogger("xlnet_ernie")
     log.handlers, log.propagate = [_Messages()], False

@@ -28,7 +28,10 @@ def pretrain(
         str | None,
         typer.Option(metavar="FAMILY", help="Such as xlnet, ernie or mpnet.", show_default="xlnet"),
     ] = None,
-    size: Annotated[str | None, typer.Option(metavar="tiny|small|base|large", show_default="small")] = None,
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="tiny|small|base|large", show_default="small", help="Of a new model."),
+    ] = None,
     tasks: Annotated[
         str | None,
         typer.Option(metavar="A,B", help="In the order they join.", show_default="all that suit the corpus"),
@@ -44,7 +47,10 @@ def pretrain(
         float | None, typer.Option(metavar="N", help="In place of --steps: as many as take about this long.")
     ] = None,
     batch_size: Annotated[
-        int | None, typer.Option(metavar="N", show_default="16; more for short texts or a sentence encoder")
+        int | None,
+        typer.Option(
+            metavar="N", show_default="16; more for short texts or a sentence encoder", help="Rows in a step."
+        ),
     ] = None,
     length: Annotated[
         int | None, typer.Option(metavar="N", help="Tokens in a row.", show_default="by size or text")
@@ -53,7 +59,9 @@ def pretrain(
         int | None,
         typer.Option(metavar="N", help="Rows to score each task on.", show_default="65,536 tokens' worth"),
     ] = None,
-    learning_rate: Annotated[float | None, typer.Option(metavar="X", show_default="by width")] = None,
+    learning_rate: Annotated[
+        float | None, typer.Option(metavar="X", show_default="by width", help="The peak rate.")
+    ] = None,
     lexicon: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Names and terms, one a line, as knowledge spans.")
     ] = None,
@@ -78,7 +86,9 @@ def pretrain(
             help="A labelled file or a BEIR folder to score the encoder on. The best weights are kept.",
         ),
     ] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", show_default="0")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", show_default="0", help="Decides the weights and the batches.")
+    ] = None,
     accumulate: Annotated[int | None, devices.ACCUMULATE] = None,
     precision: devices.Precision = None,
     xla: devices.Xla = None,

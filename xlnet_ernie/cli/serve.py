@@ -12,10 +12,9 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from xlnet_ernie import __version__, storage
-from xlnet_ernie.cli import stock_flags
+from xlnet_ernie.cli import help, stock_flags
 from xlnet_ernie.errors import UserError
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ Flags = Mapping[str, Any]  # the stock flags' values, by name
 SWITCH_SECONDS = 0.0005
 
 
-class Command(TyperCommand):
+class Command(help.Command):
     """Also reads the stock server's flags, whose booleans may or may not have a value."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 from xlnet_ernie.client.protocol import valid_unicode
 from xlnet_ernie.errors import FileError, UserError
+from xlnet_ernie.quiet import quiet_by_default
 from xlnet_ernie.server.certificates import Certificates, Tls
 from xlnet_ernie.server.config_files import ModelConfig, read_config_file
 from xlnet_ernie.server.folders import check_model_folder, local_path
@@ -69,6 +70,7 @@ class Server:
         self._check_ports()
 
     def __enter__(self) -> Self:
+        quiet_by_default()
         from xlnet_ernie.server.core import ServerCore
         from xlnet_ernie.server.grpc_api import GrpcApi
         from xlnet_ernie.server.http_port import HttpPort
