@@ -15,6 +15,7 @@ import numpy as np
 from speed_ours import Asked
 
 QUIET = {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+QUIET["ORT_DISABLE_TELEMETRY"] = "1"  # for the ONNX Runtime inside it
 
 
 class Infinity(Asked, ExitStack):

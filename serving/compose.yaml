@@ -16,12 +16,12 @@ services:
         target: /models
         read_only: true
       - ./configs:/configs:ro
+      - /tmp # on disk, since the server leaves a copy of the weights there
     ports:
       # Without an API key or mutual TLS anyone who reaches the server may use it, so only this machine does.
       - "127.0.0.1:8500:8500"
       - "127.0.0.1:8501:8501"
     read_only: true
-    tmpfs: [/tmp]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     stop_grace_period: 35s # longer than --drain-seconds

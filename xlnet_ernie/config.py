@@ -130,7 +130,12 @@ class Step(Settings):
 
 
 class EncoderConfig(Settings):
-    """The shape and history of a backbone. `gelu` is the exact form and `gelu_tanh` the approximation."""
+    """The shape and history of a backbone. `gelu` is the exact form and `gelu_tanh` the approximation.
+
+    `task_types` counts the rows of the task embedding. `max_positions`, `segment_types` and `mask_token_id`
+    are for absolute positions. The rest are for xlnet: `mem_len` tokens in memory, distances that stop at
+    `clamp_len`, `causal` attention to the left alone, and with `same_length` to equally many keys.
+    """
 
     UNCOMPARED: ClassVar[set[str]] = {"lineage", "loaded_from"}  # Training changes nothing but these.
 

@@ -46,7 +46,7 @@ def test_compose_publishes_on_loopback_and_leaves_time_to_drain(tmp_path):
     service = json.loads(result.stdout)["services"]["server"]
     assert service["build"]["context"] == str(ROOT)
     assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
-    mounts = {volume["target"]: volume["source"] for volume in service["volumes"] if volume["read_only"]}
+    mounts = {volume["target"]: volume["source"] for volume in service["volumes"] if volume.get("read_only")}
     assert mounts == {"/models": str(tmp_path), "/configs": str(ROOT / "serving/configs")}
     drain = inspect.signature(serve).parameters["drain_seconds"].default
     assert int(service["stop_grace_period"].removesuffix("s")) > drain + CLOSING_SECONDS

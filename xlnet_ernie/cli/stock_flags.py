@@ -42,7 +42,7 @@ FLAGS = {
     "grpc_socket_path": Flag(str, "Also serve gRPC on this UNIX socket; with --port=0, only there."),
 }
 
-# Accepted with a warning. docs/server-config.md says what the server does instead. A switch needs no value.
+# Accepted with a warning. A switch needs no value.
 _SWITCHES_WITHOUT_EFFECT = {
     *("enable_per_model_batching_parameters", "enable_grpc_healthcheck_service", "enable_profiler"),
     *("enable_signature_method_name_check", "remove_unused_fields_from_bundle_metagraph"),
@@ -94,7 +94,7 @@ def split_arguments(
         if name in REFUSED and value != REFUSED[name].default:
             raise UserError(f"--{name} is not supported with this value: {REFUSED[name].about}.")
         if name in WITHOUT_EFFECT:
-            log.warning("--%s has no effect. See docs/server-config.md.", name)
+            log.warning("--%s has no effect. See docs/serving.md.", name)
     return {name: given.get(name, flag.default) for name, flag in FLAGS.items()}, others + rest
 
 

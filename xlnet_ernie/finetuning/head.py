@@ -80,6 +80,10 @@ class Head(keras.Layer):
 
     A subclass makes its layers in `__init__`. All its weights are stored with it, trainable or not.
     Any further arguments of `__init__` are stored too, if `options` returns them.
+
+    It needs `task`, its name in a model folder, and `main_metric`, a key of `metrics_of`. For the commands
+    it needs `read_file`, or `reads`: the built-in task whose files it takes. `pair` says that it reads
+    `text_pair` too. `encoder` has the `backbone`, the `tokenizer` and the head's `max_length`.
     """
 
     task: ClassVar[str]  # its name in a model folder

@@ -200,7 +200,7 @@ class TaskModel(ServedModel):
         """The first head's, after which the signatures are traced again."""
         if self.head.conclude(training, calibration):
             for model in filter(None, (self, self._learning.whole)):
-                model._traced.cache_clear()
+                model.forget_graphs()
 
     def fit_as_given(
         self, x: Any = None, *args: Any, checkpoints: Checkpoints | None = None, **kwargs: Any

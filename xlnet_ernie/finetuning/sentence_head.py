@@ -22,7 +22,10 @@ Batcher = Callable[[tf.Tensor], dict[str, tf.Tensor]]  # from row numbers to a h
 
 
 class SentenceHead(Head):
-    """A linear layer on a text's summary, giving [B, `units`]. A task adds its loss, outputs and metrics."""
+    """A linear layer on a text's summary, giving [B, `units`]. A task adds its loss, outputs and metrics.
+
+    `pooling` makes the summary: "cls" through the backbone's pooler, "mean", or "normalized".
+    """
 
     units = 1
     single_pooling: ClassVar[Pooling | None] = None  # the default for one text, if that is not `pooling`

@@ -3,7 +3,9 @@
 A family is a subclass in a file of its own, named in `config.FAMILIES`. Axes are named as in `layers`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +22,8 @@ from xlnet_ernie.layers.randomness import Dropout, recomputed
 from xlnet_ernie.layers.training_state import training_state, with_training_state
 from xlnet_ernie.layers.two_stream import EncoderBlock
 from xlnet_ernie.models.layout import Piece
+
+_stand_in: ContextVar[tuple["Backbone", Callable[..., Tensor]]] = ContextVar("stand_in")
 
 
 class Inputs(NamedTuple):
@@ -63,10 +67,6 @@ class Backbone(keras.Model):
     has_bias = False  # whether `_relations` gives the view a bias
 
     recompute = False
-    # While a function is traced for LiteRT, this runs in place of the blocks, on the streams, their view, the
-    # padding mask and the rows that are asked for. It takes a query stream only if `targets` is every
-    # position, in order. Given a memory's states too, it gives every block's inputs after those rows.
-    stand_in: Callable[..., Tensor] | None = None
 
     def __init__(self, config: EncoderConfig, **kwargs: Any) -> None:
         if config.backbone != self.kind:
@@ -102,18 +102,19 @@ class Backbone(keras.Model):
         view, selected_view = self._views(given, memory, training)
         length, layer_inputs = ops.shape(content_BQD)[1], []
         recurrence = RecurrentMemory(mem_len, dtype=self.dtype_policy) if mem_len else self.recurrence
-        if self.stand_in is not None:
+        owner, stand_in = _stand_in.get((None, None))
+        if owner is self and stand_in is not None:
             real_BQ = given.padding_mask
             if memory is not None and mem_len and recurrence is not None:
-                rows_BTD = self.stand_in(content_BQD, view, real_BQ, given.positions, memory.states)
+                rows_BTD = stand_in(content_BQD, view, real_BQ, given.positions, memory.states)
                 layers, width = self.config.layers, self.config.width
                 inputs_BLQD = ops.reshape(rows_BTD[:, -layers * length :], (-1, layers, length, width))
                 following = recurrence(inputs_BLQD, real_BQ, memory)
                 return Encoded(rows_BTD[:, : -layers * length], following)
             if query_BPD is None:
-                return Encoded(self.stand_in(content_BQD, view, real_BQ, given.positions), None)
+                return Encoded(stand_in(content_BQD, view, real_BQ, given.positions), None)
             streams_BTD = ops.concatenate([content_BQD, query_BPD], axis=1)
-            return Encoded(self.stand_in(streams_BTD, view, real_BQ, length + given.targets), None)
+            return Encoded(stand_in(streams_BTD, view, real_BQ, length + given.targets), None)
 
         for index, block in enumerate(self.blocks):
             layer_inputs.append(content_BQD[:, :reuse_len])
@@ -146,6 +147,19 @@ class Backbone(keras.Model):
             return Encoded(hidden, None)
         reused_BLQD = ops.stack(layer_inputs, axis=1)
         return Encoded(hidden, recurrence(reused_BLQD, given.padding_mask[:, :reuse_len], memory))
+
+    @contextmanager
+    def blocks_replaced(self, stand_in: Callable[..., Tensor]) -> Iterator[None]:
+        """In this thread, `stand_in` runs on the streams, their view, the padding mask and the wanted rows.
+
+        It takes a query stream only if `targets` is every position, in order. Given a memory's states too,
+        it gives every block's inputs after those rows.
+        """
+        before = _stand_in.set((self, stand_in))
+        try:
+            yield
+        finally:
+            _stand_in.reset(before)
 
     def attention_weights(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """[B, L, N, Q, K] float32: how much each position of the content stream attends to each other."""

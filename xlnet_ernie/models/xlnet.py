@@ -6,8 +6,14 @@
 Neither holds a position or a segment. Those enter each layer's scores instead, as the distance between two
 tokens and whether they share a segment: see layers/relative_attention.py.
 
-This departs from the original in three ways: the task embedding, which is zero at first; a memory that
-knows which of its slots are empty; and a query that reads zeros when it may attend to nothing.
+This departs from the original:
+
+- It has a task embedding, which is zero at first, so that ERNIE 2.0's tasks run on it.
+- Memory knows which of its slots are empty and takes in no padding, so a row doesn't depend on its batch.
+- A query that may attend to nothing reads zeros. Attending evenly, it would see its own target.
+- Some heads of a new model start tilted towards their neighbours: see `RelativeAttention.start_nearby`.
+- Position keys are projected, and their dropout drawn, once for the batch. layers/randomness.py has the rest.
+- Rows may be padded on either side. GELU is exact unless `gelu_tanh` is set, and Adam corrects its bias.
 """
 
 from typing import Any

@@ -28,6 +28,7 @@ from xlnet_ernie.runtime.embedder import Embedder
 from xlnet_ernie.runtime.features import Features, by_length, padded, read_texts
 from xlnet_ernie.runtime.litert.live import Inference
 from xlnet_ernie.runtime.litert.stand_in import Reach, obstacle
+from xlnet_ernie.runtime.names import BYTES_PER_TOKEN
 from xlnet_ernie.runtime.signature import Row, Signature, listed_texts, plain, rows_agree
 from xlnet_ernie.runtime.stream import WHO_STREAMS, Stream
 from xlnet_ernie.runtime.stream_reader import StreamReader, ask, fingerprint
@@ -155,7 +156,10 @@ class TextEncoder(EncoderWithHeads):
         self.embedding_view = EncoderView(
             backbone, tokenizer, own_length, max_windows, self.embedder, mem_len
         )
-        self._traced, self._embedding_signature = cache(StreamReader.trace), cache(self._signature_with)
+        self._traced_stream, self._embedding_signature = (
+            cache(StreamReader.trace),
+            cache(self._signature_with),
+        )
         self._inference = cache(lambda served: Inference(served.trace, backbone, self.reach(), self._parts()))
         self._documents = DocumentReader(backbone, tokenizer.special)
 
@@ -223,7 +227,7 @@ class TextEncoder(EncoderWithHeads):
 
     def stream(self, memory: Any = None) -> Stream:
         """A text to be read in pieces, each at its own cost. It starts anew, or from a stream's `memory`."""
-        return Stream(partial(ask, self._traced(self.stream_reader())), memory)
+        return Stream(partial(ask, self._traced_stream(self.stream_reader())), memory)
 
     def read_pieces(self, pieces: Iterable[str]) -> dict[str, Any]:
         """What a stream answers after these pieces, from reading them at once. Each begins a new window."""
@@ -292,10 +296,19 @@ class TextEncoder(EncoderWithHeads):
     def answering(self, signature: str, rows: Sequence[Row]) -> AbstractContextManager[object]:
         """For a job that gives these rows to `answer` a few at a time, and meanwhile changes no weight."""
         served = self.signature_named(signature)
-        return self._inference(served).job(served.tokens_in(rows))
+        return self._inference(served).job(self._tokens_in(served, rows))
+
+    def forget_graphs(self) -> None:
+        """After a change to anything but variables, since the graphs hold that as constants."""
+        self._inference.cache_clear()
+        self._traced_stream.cache_clear()
+
+    def _tokens_in(self, served: Signature, rows: Sequence[Row]) -> float:
+        most = max(view.max_length * view.max_windows for view in self.views())
+        return sum(min(len(to_utf8(x)) / BYTES_PER_TOKEN, most) for row in rows for x in served.texts_of(row))
 
     def _run(self, served: Signature, rows: Sequence[Row]) -> dict[str, tf.Tensor]:
-        with self._inference(served).job(served.tokens_in(rows)) as function:
+        with self._inference(served).job(self._tokens_in(served, rows)) as function:
             return dict(function(*served.tensors_of(rows)))
 
     def read(

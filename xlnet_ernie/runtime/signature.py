@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_ernie.errors import UserError
-from xlnet_ernie.runtime.names import BYTES_PER_TOKEN
 from xlnet_ernie.text.tokenizer import to_utf8
 
 Row = Mapping[str, Any]  # a signature's inputs by name; from a labelled file, the answer too
@@ -38,10 +37,6 @@ class Signature(NamedTuple):
 
     def texts_of(self, row: Row) -> list[str]:
         return [text for name in self.inputs for text in (row[name] if name in self.lists else [row[name]])]
-
-    def tokens_in(self, rows: Sequence[Row]) -> float:
-        """Roughly."""
-        return sum(len(to_utf8(text)) for row in rows for text in self.texts_of(row)) / BYTES_PER_TOKEN
 
     def tensors_of(self, rows: Sequence[Row]) -> list[tf.Tensor]:
         """The function's arguments."""

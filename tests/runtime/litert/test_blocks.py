@@ -1,5 +1,7 @@
 """Each layer's `in_litert` against its `call`."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -54,10 +56,10 @@ def test_litert_computes_what_the_layers_do_at_every_shape(kind, changes):
             "segment_ids": rng.integers(3, size=(rows, length)),
             "padding_mask": np.arange(length) < rng.integers(1, length + 1, (rows, 1)),
         } | ({"positions": rng.integers(length, size=(rows, picked))} if picked else {})
-        found = []
-        for stand_in in (None, exact, rough):
-            backbone.stand_in = stand_in
-            found.append(of_real_tokens(backbone(inputs).hidden, inputs))
+        found = [of_real_tokens(backbone(inputs).hidden, inputs)]
+        for stand_in in (exact, rough):
+            with backbone.blocks_replaced(stand_in):
+                found.append(of_real_tokens(backbone(inputs).hidden, inputs))
         np.testing.assert_allclose(found[1], found[0], atol=1e-5)
         assert 1e-4 < np.linalg.norm(found[2] - found[0]) / np.linalg.norm(found[0]) < 0.05
 
@@ -71,8 +73,8 @@ def test_litert_reads_a_memory_and_hands_back_the_next(slots, picked):
         toy.floats(rng, toy.B, toy.L, slots, toy.D), np.arange(slots) >= np.arange(toy.B)[:, None]
     )
     hidden, following = backbone(inputs, memory=memory, mem_len=toy.M)
-    backbone.stand_in = Lite(backbone, stand_in=StandIn(backbone, toy.Q, toy.M))
-    found = backbone(inputs, memory=memory, mem_len=toy.M)
+    with backbone.blocks_replaced(Lite(backbone, stand_in=StandIn(backbone, toy.Q, toy.M))):
+        found = backbone(inputs, memory=memory, mem_len=toy.M)
     np.testing.assert_allclose(*(of_real_tokens(x, inputs) for x in (found.hidden, hidden)), atol=1e-5)
     for ours, expected in zip(found.memory, following, strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-5)
@@ -88,7 +90,14 @@ def test_one_litert_model_runs_both_streams_or_the_content_alone(kind, mem_len):
     expected = [of_real_tokens(backbone(inputs).hidden, inputs) for inputs in calls]
     with (stand_in := StandIn(backbone, toy.Q, mem_len)).installed():
         found = [of_real_tokens(backbone(inputs).hidden, inputs) for inputs in calls]
-    backbone.stand_in = Lite(backbone, stand_in=stand_in)
-    found += [of_real_tokens(backbone(inputs).hidden, inputs) for inputs in calls]
+    with backbone.blocks_replaced(Lite(backbone, stand_in=stand_in)):
+        found += [of_real_tokens(backbone(inputs).hidden, inputs) for inputs in calls]
     for ours, hidden in zip(found, expected * 2, strict=True):
         np.testing.assert_allclose(ours, hidden, atol=1e-5)
+
+
+def test_another_thread_runs_the_blocks_themselves():
+    backbone, inputs = build_backbone(toy.config("ernie")), toy.inputs(np.random.default_rng(0))
+    with backbone.blocks_replaced(lambda states, *_: states * 0), ThreadPoolExecutor() as other:
+        assert not np.any(backbone(inputs).hidden)
+        assert np.any(other.submit(backbone, inputs).result().hidden)

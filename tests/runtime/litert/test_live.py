@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import xlnet_ernie as xe
 from tests.finetuning.small import untrained
@@ -66,3 +67,21 @@ def test_a_head_is_fitted_to_the_same_frozen_states(in_litert):
     expected, calls = states(), in_litert()
     np.testing.assert_allclose(states(), expected, atol=1e-5)
     assert calls
+
+
+def test_text_that_is_never_read_does_not_make_a_job_large(in_litert, monkeypatch):
+    model, calls = xe.TextEncoder.from_pretrained(untrained("ernie"), max_length=16), in_litert()
+    monkeypatch.setattr(live, "LEAST_TOKENS", 17)
+    model.embed(["river " * 1000])
+    assert not calls
+
+
+def test_answers_follow_a_calibration_that_comes_after_the_first(eagerly):
+    model, texts = xe.TextClassifier.from_pretrained(untrained("ernie"), ["a", "b"]), labelled(40)[0]
+    before, labels = model.classify(texts)["familiarity"], ["a", "b"] * 20
+    model.compile()
+    model.fit(model.dataset(texts, labels), verbose=0)
+    model.calibrate(texts, labels)
+    eager = model.signatures()["serving_default"].function(tf.constant(texts))["familiarity"]
+    np.testing.assert_allclose(model.classify(texts)["familiarity"], eager, atol=1e-5)
+    assert np.abs(eager - before).max() > 0.01

@@ -91,12 +91,9 @@ def _layers(backbone: Backbone, inputs: Tensors, every: bool) -> tf.Tensor:
             outputs.append(states := block(states, view, None, before, query_only=False))
         return tf.cast(tf.stack(outputs if every else outputs[-1:], axis=2), tf.float32)
 
-    backbone.stand_in = blocks
-    try:
+    with backbone.blocks_replaced(blocks):
         own = {name: inputs[name] for name in ("token_ids", "segment_ids", "padding_mask")}
         return backbone(own, memory=memory).hidden
-    finally:
-        backbone.stand_in = None
 
 
 def remembered(backbone: Backbone) -> int:

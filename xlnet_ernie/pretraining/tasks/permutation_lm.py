@@ -22,6 +22,16 @@ class PermutationLM(Task):
     ended. B follows A half of the time and is other text otherwise; without `two_segments` there is no B.
     `rate` is the share of tokens to predict. `perm_size` permutes within blocks of that size only.
     With `bi_data`, every second row reads its text backwards. Of short texts, a row holds just one.
+
+    The sampler departs from XLNet's original on purpose:
+
+    - A span is up to `max_words` whole words, a phrase or an entity, as was the stated intent, not pieces.
+    - Targets are drawn at each read, so that a corpus is prepared once for any settings.
+    - `rate` alone sets their number, and SEP and CLS are never drawn, so that no slot is wasted.
+    - No `<eod>` separates documents, since BERT's vocabularies have none.
+    - The corpus is a ring, a random B comes from all of it, and odd rows are the reversed ones. So any
+      number of steps and any batch size will do.
+    - On backbones other than xlnet every position sees SEP and CLS, since their weights lean on them.
     """
 
     name = "permutation_lm"

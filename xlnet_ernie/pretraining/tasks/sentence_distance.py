@@ -5,7 +5,11 @@ from xlnet_ernie.pretraining.tasks.text import Random, Text
 
 
 class SentenceDistance(SentenceTask):
-    """0: the second passage follows the first. 1: it is from the same document. 2: it is from another."""
+    """0: the second passage follows the first. 1: it is from the same document. 2: it is from another.
+
+    All three candidates are cut to one length at which none ends a sentence, so that neither the length nor
+    a full stop tells which is shown.
+    """
 
     name = "sentence_distance"
     classes = 3

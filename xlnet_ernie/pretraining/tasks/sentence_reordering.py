@@ -23,7 +23,11 @@ def orders(max_parts: int) -> list[tuple[int, ...]]:
 
 
 class SentenceReordering(SentenceTask):
-    """Cuts a paragraph's opening into up to `max_parts` parts and shuffles them: 1! + ... + m! classes."""
+    """Cuts a paragraph's opening into up to `max_parts` parts and shuffles them: 1! + ... + m! classes.
+
+    They are numbered by the count of parts, and then in lexicographic order. The head reads each part's
+    first token, since on xlnet all parts look alike from CLS. `cls_only` reads CLS all the same.
+    """
 
     name = "sentence_reordering"
 

@@ -1,6 +1,7 @@
 """A model in memory, run as the server runs its export: with LiteRT in place of the blocks."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -86,7 +87,8 @@ class Inference:
         from xlnet_ernie.runtime.litert.blocks import litert_model
         from xlnet_ernie.runtime.litert.interpreter import LiteRTRunner, whole_model
 
-        stand_in = _Weights(self._backbone, *self._reach, lambda *inputs: self._runner(*inputs))
+        own = weakref.proxy(self)  # TensorFlow may keep a graph's Python functions for good.
+        stand_in = _Weights(self._backbone, *self._reach, lambda *inputs: own._runner(*inputs))
         stand_in.functions = self._functions
         if self._fast is None:
             with stand_in.installed(), cheap_padding():

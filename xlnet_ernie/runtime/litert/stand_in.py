@@ -3,8 +3,8 @@
 A server can then swap those functions for a LiteRT model, and drop the variables that only they read.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple
 
 import keras
@@ -72,13 +72,8 @@ class StandIn:
     def function_names(self) -> list[str]:
         return [function.name.decode() for function in self.functions.values()]
 
-    @contextmanager
-    def installed(self) -> Iterator[None]:
-        self.backbone.stand_in = self._call
-        try:
-            yield
-        finally:
-            self.backbone.stand_in = None
+    def installed(self) -> AbstractContextManager[None]:
+        return self.backbone.blocks_replaced(self._call)
 
     def _copy(self, block: keras.Layer, number: int) -> BlockWeights:
         values = {name: variable.value for name, variable in named_variables(block).items()}

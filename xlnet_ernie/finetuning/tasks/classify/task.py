@@ -437,4 +437,4 @@ class TextClassifier(TaskModel):
         head, inputs = cast(ClassifyHead, self.head), self._texts(texts, text_pairs)
         rows = with_values(head.signature_for(inputs).rows(inputs), "label", labels, "labels")
         head.calibrate(head.calibration(None, head.held_out(rows)))
-        self._traced.cache_clear()
+        self.forget_graphs()
