@@ -9,7 +9,10 @@ import tensorflow as tf
 import xlnet_ernie as xe
 from tests.models.toy import randomize
 from tests.samples import TEXTS, checkpoint
-from xlnet_ernie.runtime.graph_model import GraphModel
+from xlnet_ernie.exporting.contents import check_storage
+from xlnet_ernie.exporting.saved_model import save
+from xlnet_ernie.finetuning.tasks.classify.confidence import Familiarity
+from xlnet_ernie.runtime.graph_model import GraphModel, read_meta_graph
 from xlnet_ernie.runtime.litert.stored import read_litert_model
 
 SHORT = ["the river", "", "a"]
@@ -66,3 +69,14 @@ def test_an_export_in_int8_answers_as_its_heads_do(tmp_path):
     served = GraphModel(version, read_litert_model(version))
     for texts in (TEXTS, SHORT):
         assert_as_their_own(model, lambda name, some: served.run(name, {"text": some}), texts)
+
+
+def test_the_tables_of_many_classes_are_stored_once_for_all_signatures(tmp_path):
+    model, labels = xe.TaskModel.from_pretrained(checkpoint("ernie")), [f"{n:070}" for n in range(1100)]
+    model.add_head("topic", "classify", labels=labels)
+    model.add_head("stars", "regress")
+    states = np.random.default_rng(0).normal(size=(len(labels), model.backbone.config.width))
+    model.head._remember(Familiarity.of(states.astype("float32"), np.eye(len(labels))))
+    save(model, tmp_path)
+    check_storage(model.weights, tmp_path, read_meta_graph(tmp_path))
+    assert (tmp_path / "saved_model.pb").read_bytes().count(labels[-1].encode()) == 1

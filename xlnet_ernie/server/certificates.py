@@ -23,6 +23,7 @@ class Tls:
     """PEM contents. With `client_ca`, every caller must show a certificate from that authority.
 
     When any of `files` changes, a server calls `read_again`.
+    With an Ed25519 or P-521 key, grpcio 1.86 fails the handshake.
     """
 
     cert: bytes

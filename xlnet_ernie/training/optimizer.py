@@ -126,6 +126,7 @@ def optimizer(
     """AdamW for fine-tuning. The rate rises over the `warmup` share of `steps`, then falls to zero.
 
     With `layer_decay`, each layer of `model`'s backbone learns at that share of the rate of the one above.
+    That scales the update, weight decay included, and not the gradient, which Adam would mostly undo.
     """
     if not 0 < learning_rate < float("inf") or steps < 1:
         raise UserError(f"the learning rate and the steps must be positive, not {learning_rate} and {steps}")

@@ -68,6 +68,7 @@ class XLNetNames(NameMap):
         causal = choice(theirs, "attn_type", "bi", "bi", "uni") == "uni"
         return super().read_settings(theirs) | {
             "clamp_len": None if theirs.get("clamp_len") in (0, -1) else theirs.get("clamp_len"),
+            # As in the original XLNet. transformers reads null as no limit, and absent as 512.
             "mem_len": theirs.get("mem_len") or 0,
             "causal": causal,
             "same_length": causal and theirs.get("same_length", False),

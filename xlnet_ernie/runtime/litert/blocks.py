@@ -1,7 +1,7 @@
 """An encoder's blocks as a LiteRT model, with room left for weights that the SavedModel already holds.
 
 Each layer gives its own ops, in its `in_litert`. TensorFlow's converter would store every weight a second
-time, and takes ten seconds for each 100 MB.
+time, and takes ten seconds for each 100 MB. XLA functions would need padding to a few lengths.
 """
 
 from collections.abc import Sequence

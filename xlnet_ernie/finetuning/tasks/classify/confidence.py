@@ -1,5 +1,6 @@
 """What tells an app whether to act on an answer: a calibrated confidence, and how familiar the text is."""
 
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ import tensorflow as tf
 from scipy import optimize, special, stats
 
 from xlnet_ernie.models.weights import Weights
+from xlnet_ernie.text.characters import constant
 
 KNOWN_SHARE = 0.95  # of unseen texts of the trained classes
 ALIKE_SHARE = 0.99  # of such texts, that self-training keeps
@@ -85,7 +87,7 @@ class Familiarity(NamedTuple):
         centre = self.means.mean(axis=0)  # states may share a large offset, which would cost precision
         states, means = states - centre, self.means - centre
         squares = tf.reduce_sum(states**2, axis=1, keepdims=True) + np.sum(means**2, axis=1)
-        squares -= 2 * tf.matmul(states, means.T)
+        squares -= 2 * tf.matmul(states, _table(means.T.astype(np.float32).tobytes(), len(means)))
         distances = tf.nn.relu(
             tf.reduce_min(squares if self.scales is None else squares / self.scales, axis=1)
         )
@@ -155,3 +157,9 @@ def lower_bound(values: np.ndarray, share: float = KNOWN_SHARE) -> float:
     logs = np.log(np.maximum(values, 1e-30))
     margin = stats.t.ppf(share, len(logs) - 1) * logs.std(ddof=1) * np.sqrt(1 + 1 / len(logs))
     return float(np.exp(logs.mean() - margin))
+
+
+@lru_cache(maxsize=64)
+def _table(content: bytes, columns: int) -> tf.Tensor:
+    """One tensor for every signature that reads it, so that an export stores it once."""
+    return constant(np.frombuffer(content, np.float32).reshape(-1, columns), tf.float32)

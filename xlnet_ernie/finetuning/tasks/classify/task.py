@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -42,6 +43,7 @@ from xlnet_ernie.models.weights import Weights
 from xlnet_ernie.runtime.encoder import EncoderView
 from xlnet_ernie.runtime.features import by_length
 from xlnet_ernie.runtime.signature import Row, with_values
+from xlnet_ernie.text.characters import constant
 from xlnet_ernie.training.batches import RowBatches, mapped, rows_behind
 
 log = logging.getLogger(__name__)
@@ -302,7 +304,7 @@ class ClassifyHead(SentenceHead):
     # Serving and scoring
 
     def outputs(self, values: tf.Tensor) -> dict[str, tf.Tensor]:
-        names, order = tf.constant(self.labels), tf.math.top_k(values, len(self.labels))
+        names, order = _names(tuple(self.labels)), tf.math.top_k(values, len(self.labels))
         probabilities = tf.sigmoid(values) if self.multi_label else tf.nn.softmax(values)
         top = order.indices[:, :TOP_LABELS]
         top_probabilities = tf.gather(probabilities, top, batch_dims=1)
@@ -438,3 +440,9 @@ class TextClassifier(TaskModel):
         rows = with_values(head.signature_for(inputs).rows(inputs), "label", labels, "labels")
         head.calibrate(head.calibration(None, head.held_out(rows)))
         self.forget_graphs()
+
+
+@lru_cache(maxsize=64)
+def _names(labels: tuple[str, ...]) -> tf.Tensor:
+    """One tensor for every signature that reads it, so that an export stores it once."""
+    return constant(np.array(labels, object), tf.string)
