@@ -8,7 +8,7 @@ OLDEST := $(VENV)/oldest
 NEWEST := $(VENV)/newest
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 
-.PHONY: demo test slow scale docs wheel peers hub stock oldest stock-ops image lint format constraints
+.PHONY: demo test slow scale docs site wheel peers hub stock oldest stock-ops image lint format constraints
 demo: $(VENV)/.installed
 	$(BIN)/xlnet-ernie demo
 
@@ -23,6 +23,9 @@ scale: $(VENV)/.installed-dev
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/pytest -m docs tests/docs
+
+site: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build --strict
 
 # The wheel is built from the source distribution, so nothing left in build/ can get into it.
 wheel: $(VENV)/.installed-dev

@@ -3,7 +3,7 @@
     python benchmarks/continual.py DATA --out DIR [NAME...] [--xlnet MODEL] [--smoke]
 
 Each run is `finetune` with no settings, scored on rows that chose nothing. Models and results are kept in
-DIR, and only missing ones are made. All rows take about 70 minutes of one core, and minutes are of CPU time.
+DIR, and only missing ones are made. All rows take about two hours of one core, and minutes are of CPU time.
 The row `rounds-xlnet` needs --xlnet, a folder that `distill --backbone xlnet` made of the starting model.
 """
 

@@ -28,9 +28,9 @@ from xlnet_ernie.text.vocabulary import train_tokenizer
 
 FACTS = np.array([["red", "green"], ["open", "shut"]])
 FILLER = ["the", "a", "of", "and", "in", "to", "was", "is", "for", "on", "as", "with", "by", "at"]
-FACT_WINDOW, FACT_WINDOWS, FACT_STEPS, FACT_BATCH = 16, 3, 400, 16
+FACT_WINDOW, FACT_WINDOWS, FACT_STEPS, FACT_BATCH = 16, 3, 1_200, 16
 ARTICLES, HELD_OUT, ARTICLE_TOKENS = 200, 32, 1_024
-LM_WINDOW, LM_STEPS = 32, 600
+LM_WINDOW, LM_STEPS = 16, 2_000
 BATCH, PIECES, REPEATS = 32, 50, 41
 
 

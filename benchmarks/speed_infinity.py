@@ -53,7 +53,7 @@ class Infinity(Asked, ExitStack):
 
     def embed(self, texts):
         if not hasattr(self._local, "connection"):
-            self._local.connection = http.client.HTTPConnection("127.0.0.1", self._port)
+            self._local.connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=60)
         body = json.dumps({"model": "peer", "input": texts, "encoding_format": "base64"}).encode()
         self._local.connection.request("POST", "/embeddings", body, {"Content-Type": "application/json"})
         rows = json.load(self._local.connection.getresponse())["data"]

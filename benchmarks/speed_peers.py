@@ -1,5 +1,6 @@
 """The peers in speed.py. Each is called with a case, and gives an array to compare."""
 
+import json
 import logging
 import os
 import pickle
@@ -53,6 +54,20 @@ def write_embedder(model, out):
     """Infinity would prefer any second file that ends in .onnx."""
     (module := _States(model)).model.save_pretrained(out)
     transformers.AutoTokenizer.from_pretrained(model).save_pretrained(out)
+    settings = out / "tokenizer_config.json"  # Infinity's older transformers knows the class by another name.
+    settings.write_text(settings.read_text().replace("TokenizersBackend", "PreTrainedTokenizerFast"))
+    # XLNet has no limit on positions, which Infinity takes for a window of -1 unless it is given one.
+    kinds = {"": "Transformer", "1_Pooling": "Pooling"}
+    modules = [
+        {"name": x, "path": path, "type": f"sentence_transformers.models.{x}"} for path, x in kinds.items()
+    ]
+    (out / "1_Pooling").mkdir()
+    for name, content in {
+        "modules.json": modules,
+        "sentence_bert_config.json": {"max_seq_length": 512},
+        "1_Pooling/config.json": {"word_embedding_dimension": module.model.config.hidden_size},
+    }.items():
+        (out / name).write_text(json.dumps(content))
     write_onnx(module, INPUTS, out / "model.onnx", out / "int8", ["last_hidden_state"])
 
 

@@ -64,7 +64,7 @@ def write_inputs():
     """The prose of two pages, and its lines with labels."""
     rows = [
         {"text": line.strip(), "label": ["even", "odd"][len(line) % 2]}
-        for page in ("docs/how-it-works.md", "README.zh.md")
+        for page in ("docs/pretraining.md", "README.zh.md")
         for line in re.findall(
             r"[^\n。|]+。?", re.sub(r"(?s)```.*?```|\]\(.*?\)", "", (REPOSITORY / page).read_text())
         )

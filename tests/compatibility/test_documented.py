@@ -20,7 +20,7 @@ from xlnet_ernie.pretraining.recipe import Recipe
 HERE = Path(__file__).parent
 DOCUMENTED = yaml.safe_load((HERE / "documented.yaml").read_text())
 NAMES = SimpleNamespace(xe=xe, client=client, server=server, recipe=Recipe)
-MANUAL = "".join((HERE.parents[1] / f"docs/{page}.md").read_text() for page in ("api", "writing-a-task"))
+MANUAL = (HERE.parents[1] / "docs/api.md").read_text()
 
 
 def assert_explained(name, value):

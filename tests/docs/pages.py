@@ -4,7 +4,7 @@ from markdown_it import MarkdownIt
 
 from tests.docs.workspace import REPOSITORY
 
-PAGES = sorted([*REPOSITORY.glob("README*.md"), *REPOSITORY.glob("docs/*.md")])
+PAGES = sorted([*REPOSITORY.glob("README*.md"), *REPOSITORY.glob("docs/**/*.md")])
 
 
 def tokens(page):
@@ -14,3 +14,7 @@ def tokens(page):
 def examples(page):
     """The language and the text of each fenced block."""
     return [(token.info, token.content) for token in tokens(page) if token.type == "fence"]
+
+
+def name_of(page):
+    return str(page.relative_to(REPOSITORY))

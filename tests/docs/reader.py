@@ -23,7 +23,7 @@ class Reader(ExitStack):
     def __init__(self, cli):
         super().__init__()
         self._cli, self._serving, self._names = cli, None, {"texts": TEXTS, "labels": LABELS}
-        self._given = set(map(str, Path("runs").iterdir()))
+        self._given = {*map(str, Path("runs").iterdir()), "models/intents"}
         self._ports = {}
 
     @property
@@ -63,7 +63,7 @@ class Reader(ExitStack):
     def _command(self, words, stdin):
         if words[0] == "query" and "--target" not in words:
             words += ["--target", f"127.0.0.1:{PORTS[0]}"]
-        if "--out" in words and words[0] != "export":
+        if "--out" in words:
             self._make_room([words[words.index("--out") + 1]])
         self._cli(*map(self._local, words), stdin=stdin)
 

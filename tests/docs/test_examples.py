@@ -1,12 +1,11 @@
 """Every page's commands, recipes and snippets run as written, on tiny models and for a few steps."""
 
-import re
 import shutil
 
 import pytest
 
 from tests.docs import workspace
-from tests.docs.pages import PAGES, examples
+from tests.docs.pages import PAGES, examples, name_of
 from tests.docs.reader import Reader
 from xlnet_ernie.client import Client
 from xlnet_ernie.config import SIZES, Size
@@ -15,15 +14,13 @@ from xlnet_ernie.pretraining import evaluator, task_set
 
 pytestmark = pytest.mark.docs
 
-# CI itself, a container engine, and other machines.
-NOT_HERE = re.compile(r"^(make |docker |export TF_CONFIG)", re.MULTILINE)
 TINY = Size(layers=1, width=16, heads=2, length=32, memory=8, vocabulary=200, dropout=0.0)
 STEPS = 12
 ADDING = workspace.REPOSITORY / "docs/adding.md"
 
 
 def runnable(page):
-    return [(kind, x) for kind, x in examples(page) if hasattr(Reader, kind) and not NOT_HERE.search(x)]
+    return [(kind, x) for kind, x in examples(page) if hasattr(Reader, kind)]
 
 
 @pytest.fixture(scope="module")
@@ -54,10 +51,8 @@ def reader(given, at_tiny_size, cli, tmp_path, monkeypatch):
         yield reader
 
 
-@pytest.mark.parametrize("page", [x for x in PAGES if runnable(x) and x != ADDING], ids=lambda x: x.name)
+@pytest.mark.parametrize("page", [x for x in PAGES if runnable(x) and x != ADDING], ids=name_of)
 def test_a_pages_examples_run(page, reader):
-    if page.name == "pretraining.md":  # It also continues a masked model.
-        task_set.BUILT_IN["knowledge_masking"] = None
     for kind, text in runnable(page):
         getattr(reader, kind)(text)
 

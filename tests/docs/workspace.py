@@ -1,7 +1,6 @@
 """The files and models that the manual's examples take for granted, at a tiny size."""
 
-import gzip
-import json
+import shutil
 from pathlib import Path
 
 import openpyxl
@@ -18,9 +17,7 @@ REPOSITORY = Path(__file__).parents[2]
 HUB_NAMES = (
     "sentence-transformers/all-MiniLM-L6-v2",
     "google-bert/bert-base-chinese",
-    "distilbert/distilbert-base-uncased",
     "dslim/bert-base-NER",
-    "intfloat/e5-small-v2",
 )
 TEXTS = labelled(130)[0]
 LABELS = ["pos" if "river" in text else "neg" for text in TEXTS]
@@ -30,15 +27,12 @@ def write_texts(root):
     documents = random_documents(60)
     titles = {number: document[0][0].split()[0] for number, document in enumerate(documents)}
     for name in ("wiki", "notes"):
-        corpus = write_corpus(root / name / "documents.jsonl", documents, titles)
-    (root / "dumps").mkdir()
-    (root / "dumps/more.jsonl.gz").write_bytes(gzip.compress(corpus.read_bytes()))
-    (root / "terms.txt").write_text("quiet river\n")
+        write_corpus(root / name / "documents.jsonl", documents, titles)
 
 
 def write_tables(root):
     rows = list(zip(TEXTS, LABELS, strict=True))
-    for name in ("reviews.csv", "train.csv", "test.csv", "new.csv"):
+    for name in ("train.csv", "test.csv", "new.csv"):
         (root / name).write_text("text,label\n" + "".join(f"{text},{label}\n" for text, label in rows))
     refunds = "".join(f"{'海' * size},refund\n" for size in range(4, 12))  # unlike the earlier classes
     (root / "refunds.csv").write_text("text,label\n" + refunds)
@@ -54,32 +48,19 @@ def write_tables(root):
     (root / "clicks.tsv").write_text(
         "".join("\t".join(x) + "\n" for x in [("query", "title", "grade"), *clicks])
     )
-    pairs = {
-        "clicks.jsonl": [{"text": a, "text_pair": b, "label": grade} for a, b, grade in clicks],
-        "snli_1.0_dev.jsonl": [
-            {"sentence1": a, "sentence2": b, "gold_label": "-ab"[int(x)]} for a, b, x in clicks
-        ],
-    }
-    for name, records in pairs.items():
-        (root / name).write_text("".join(json.dumps(record) + "\n" for record in records))
 
     found = [(f"{text}{' a' * number}", text) for number, text in enumerate(TEXTS[:40])]
-    (root / "faq.csv").write_text("question,answer\n" + "".join(f"{a},{b}\n" for a, b in found))
     write_beir(root / "papers", found)
 
-    question = {"question": "What runs?", "answers": [{"text": "river", "answer_start": 4}]}
-    squad = {"data": [{"paragraphs": [{"context": "the river runs", "qas": [question]}]}]}
-    for side in ("train", "dev"):
-        (root / f"{side}.json").write_text(json.dumps(squad))
-        (root / f"{side}.conll").write_text("the O\nriver B-LOC\n\nquiet O\nstone O\n")
+    (root / "train.conll").write_text("the O\nriver B-LOC\n\nquiet O\nstone O\n")
 
 
 def write_certificates(root):
     (authority := trustme.CA()).cert_pem.write_to_path(root / "ca.pem")
-    for name in ("server", "client"):
-        issued = authority.issue_cert("localhost")
-        issued.cert_chain_pems[0].write_to_path(root / f"{name}.pem")
-        issued.private_key_pem.write_to_path(root / f"{name}.key")
+    issued = authority.issue_cert("localhost")
+    issued.cert_chain_pems[0].write_to_path(root / "server.pem")
+    issued.private_key_pem.write_to_path(root / "server.key")
+    (root / "key.txt").write_text("only-for-this-test\n")
 
 
 def write_models(root):
@@ -89,15 +70,11 @@ def write_models(root):
     models = {
         "base": xe.TextEncoder.from_pretrained(start),
         "sentiment": xe.TextClassifier.from_pretrained(start, ["neg", "pos"]),
-        "ranker": xe.Ranker.from_pretrained(start),
-        "quiz": xe.MultipleChoice.from_pretrained(start),
     }
     for name, model in models.items():
         model.save_pretrained(root / "runs" / name)
     xe.export(models["sentiment"], root / "models/sentiment")
-
-    for name in ("serving", "train"):
-        (root / name).symlink_to(REPOSITORY / name)
+    shutil.copytree(root / "models/sentiment", root / "models/intents")
     (root / "models/batching.config").symlink_to(REPOSITORY / "serving/configs/batching.config")
     config = 'model_config_list { config { name: "sentiment" base_path: "%s" model_platform: "tensorflow" } }'
     (root / "models/models.config").write_text(config % (root / "models/sentiment"))

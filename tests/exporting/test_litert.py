@@ -53,8 +53,8 @@ def chunks(monkeypatch):
 
 
 def test_rows_of_unlike_length_share_a_chunk_which_runs_in_the_callers_thread(model, chunks):
-    model.run("embed", {"text": np.array([b"river " * 30, *[b""] * 9], object)})
-    assert chunks == [(threading.current_thread(), (10, 24))]
+    model.run("embed", {"text": np.array([b"river " * 30, *[b""] * 6], object)})
+    assert chunks == [(threading.current_thread(), (7, 24))]
 
 
 @pytest.mark.parametrize("how", ["deadline", "cancel"])

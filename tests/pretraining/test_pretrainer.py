@@ -170,7 +170,7 @@ def test_a_new_task_changes_no_output_and_old_ones_are_rehearsed(base, corpus, t
 
 
 def test_the_manuals_own_task_trains_and_keeps_its_head(base, corpus, tmp_path):
-    page = (REPOSITORY / "docs" / "writing-a-task.md").read_text()
+    page = (REPOSITORY / "docs/tutorials/from-scratch.md").read_text()
     (file := tmp_path / "same_paragraph.py").write_text(
         re.search(r"```python\n(# same_paragraph.*?)```", page, re.S)[1]
     )

@@ -1,4 +1,4 @@
-"""The stock server's error table, row by row, over gRPC and REST. docs/serving-api.md has the same table."""
+"""The stock server's error table, row by row, over gRPC and REST."""
 
 from concurrent.futures import ThreadPoolExecutor
 
