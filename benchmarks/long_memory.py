@@ -30,7 +30,7 @@ FACTS = np.array([["red", "green"], ["open", "shut"]])
 FILLER = ["the", "a", "of", "and", "in", "to", "was", "is", "for", "on", "as", "with", "by", "at"]
 FACT_WINDOW, FACT_WINDOWS, FACT_STEPS, FACT_BATCH = 16, 3, 1_200, 16
 ARTICLES, HELD_OUT, ARTICLE_TOKENS = 200, 32, 1_024
-LM_WINDOW, LM_STEPS = 16, 2_000
+LM_WINDOW, LM_STEPS = 16, 1_200
 BATCH, PIECES, REPEATS = 32, 50, 41
 
 
@@ -77,7 +77,7 @@ def lm(memory, corpus):
     tokenizer, texts = articles(corpus)
     backbone = tiny(tokenizer, causal=True, mem_len=2 * LM_WINDOW * memory)
     backbone.start_untrained()
-    head, adamw = VocabularyHead(backbone.config, transform=False), xe.optimizer(3e-3, LM_STEPS)
+    head, adamw = VocabularyHead(backbone.config, transform=False), xe.optimizer(1e-3, LM_STEPS)
     weights = [*backbone.trainable_variables, *head.trainable_variables]
     adamw.build(weights)
 
