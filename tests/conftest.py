@@ -1,6 +1,7 @@
 import io
 import logging
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,17 @@ import pytest
 from xlnet_ernie.cli.main import main
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _layer_numbers_of_one_width():
+    """TensorFlow adds up gradients in the order of their names, and `linear_100` sorts before `linear_99`.
+
+    Two like models would then differ in the last bit, or not, depending on the tests that ran before.
+    """
+    from keras.src.backend.common import global_state
+
+    global_state.set_global_attribute("object_name_uids", defaultdict(lambda: 1_000_000))
 
 
 @pytest.fixture(scope="session")

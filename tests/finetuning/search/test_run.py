@@ -4,7 +4,6 @@ import json
 from functools import partialmethod
 from itertools import permutations
 
-import keras
 import numpy as np
 import pytest
 
@@ -54,7 +53,6 @@ def test_flags_for_other_tasks_are_refused(cli, root):
 @pytest.mark.slow
 def test_it_learns_and_a_stopped_run_ends_as_an_unbroken_one_without_mining_again(cli, root, monkeypatch):
     def train(out, *flags, status=0):
-        keras.backend.clear_session()  # As in a new process. Layers' numbers decide the order of some sums.
         flags += ("--from", "start", "--eval", "beir", "--epochs", 12, "--learning-rate", 0.02, "--json")
         return cli("finetune", "beir", "--task", "embed", "--out", out, *flags, status=status)
 
