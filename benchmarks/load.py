@@ -7,6 +7,7 @@ compared with what its text and version give in process. It exits with status 1 
 """
 
 import argparse
+import gc
 import itertools
 import random
 import re
@@ -194,6 +195,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         exports, folder = Path(scratch, "exports"), Path(scratch, NAME)
         expected = export_two(options.model, texts, exports)
+        gc.freeze()  # A collection over TensorFlow's objects would halt the clients, and count as latency.
 
         def publish(version):
             shutil.copytree(exports / str(2 - version % 2), folder / "new").rename(folder / str(version))
