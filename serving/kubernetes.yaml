@@ -26,7 +26,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: server
-          image: xlnet-ernie:0.1.0
+          image: xlnet-ernie:0.2.0
           # With no CPU limit, the server would take a thread for every core of the node.
           args: [--drain-seconds=25, --tensorflow_intra_op_parallelism=2]
           env:

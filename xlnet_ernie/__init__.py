@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from xlnet_ernie.training.resuming import Checkpoints
     from xlnet_ernie.training.strategy import choose_strategy
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Checkpoints",
     "Corpus",

@@ -30,7 +30,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: worker
-          image: xlnet-ernie-gpu:0.1.0
+          image: xlnet-ernie-gpu:0.2.0
           command: [xlnet-ernie, pretrain, /training/corpus]
           args:
             - --out=/training/runs/base
