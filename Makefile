@@ -6,14 +6,18 @@ STOCK := $(VENV)/stock
 WHEEL := $(VENV)/wheel
 OLDEST := $(VENV)/oldest
 NEWEST := $(VENV)/newest
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 
-.PHONY: demo test slow scale docs site wheel peers hub stock oldest stock-ops image lint format constraints
+.PHONY: demo test integration slow scale docs site wheel peers hub stock oldest stock-ops image lint format constraints
 demo: $(VENV)/.installed
 	$(BIN)/xlnet-ernie demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest $(PARALLEL)
+
+integration: $(VENV)/.installed-dev
+	$(BIN)/pytest $(PARALLEL) -m 'integration and not slow'
 
 slow: $(VENV)/.installed-dev
 	tests/training/loopback-only $(BIN)/pytest -m slow

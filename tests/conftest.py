@@ -1,6 +1,7 @@
 import io
 import logging
 import os
+import warnings
 from collections import defaultdict
 from pathlib import Path
 
@@ -59,3 +60,15 @@ def eagerly(monkeypatch):
 
     with_graph = TaskModel.compile
     monkeypatch.setattr(TaskModel, "compile", lambda *x, **k: with_graph(*x, **k, run_eagerly=True))
+
+
+@pytest.fixture
+def untraced():
+    """No `tf.function` is traced. For a test that is not about graphs, that takes a fraction of the time."""
+    import tensorflow as tf
+
+    tf.config.run_functions_eagerly(True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Even though the `tf.config.experimental_run_functions_eagerly`")
+        yield
+    tf.config.run_functions_eagerly(False)

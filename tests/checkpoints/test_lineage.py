@@ -64,6 +64,7 @@ def test_only_a_further_fit_of_the_same_is_no_new_step_and_no_step_changes_a_con
     assert [step.start for step in later.lineage] == ["base", "tuned", None]
 
 
+@pytest.mark.usefixtures("untraced")
 def test_the_lineage_follows_a_model_through_every_training_in_python(cli, without_steps, tmp_path):
     xe.TextEncoder.from_pretrained(untrained("ernie", origin=ORIGIN)).save_pretrained(tmp_path / "hub")
     corpus = xe.Corpus(write_corpus(tmp_path / "notes.jsonl", random_documents(30)))
@@ -114,6 +115,7 @@ def test_a_folder_without_a_lineage_opens_and_is_shown(cli, folder):
     assert [x["name"] for x in heads] == [x.name for x in load_checkpoint(folder).fine_tuned]
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_run_adds_its_files_checksum_to_a_folder_of_the_first_release(cli, tmp_path):
     start, file = STORED / "1/models/finetuned", tmp_path / "new.csv"
     before = json.loads(cli("inspect", start, "--json"))

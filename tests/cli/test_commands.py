@@ -47,6 +47,7 @@ def test_pretrain_prints_only_its_result_and_its_own_progress(pretrained):
     assert not any(noise in done.stderr for noise in ("absl", "oneDNN", "cuda", "Warning"))
 
 
+@pytest.mark.integration
 def test_finetune_evaluate_predict_export_and_query_agree(pretrained, cli, tmp_path, monkeypatch):
     train, dev = write_table(tmp_path / "train.csv", 160, 0), write_table(tmp_path / "dev.csv", 21, 1)
     model, (texts, labels) = tmp_path / "model", labelled(21, 1)

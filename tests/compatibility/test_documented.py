@@ -66,6 +66,7 @@ def test_every_public_name_is_in_the_manual_and_has_a_docstring():
 
 
 @pytest.mark.parametrize("shown", DOCUMENTED["models"], ids=lambda shown: shown["class"])
+@pytest.mark.usefixtures("untraced")
 def test_a_model_has_its_methods_and_its_signature(shown):
     load = getattr(xe, shown["class"]).from_pretrained
     assert_explained("from_pretrained", load)

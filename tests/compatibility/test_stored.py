@@ -38,6 +38,7 @@ def release(request, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("model", sorted(STORED.glob("*/models/*")), ids=example_name)
+@pytest.mark.usefixtures("untraced")
 def test_a_model_gives_its_answers(model):
     stored.assert_reproduced(stored.of_model(model), expected(model.parents[1], f"models/{model.name}"))
 
@@ -62,6 +63,7 @@ def test_a_corpus_holds_its_tokens(release):
 
 
 @pytest.mark.parametrize("folder", RUNS, ids=example_name)
+@pytest.mark.integration
 def test_a_run_loads_exactly_and_finishes(folder, cli, tmp_path, monkeypatch):
     """Where it ends is not promised, since a later release may draw other batches and other dropout."""
     monkeypatch.chdir(shutil.copytree(folder.parent, tmp_path / "copy"))

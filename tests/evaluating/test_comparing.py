@@ -65,6 +65,7 @@ def kinds(found):
     return [(x["row"], x["change"], x["first"], x["second"]) for x in found["changes"]]
 
 
+@pytest.mark.usefixtures("untraced")
 def test_labels_are_matched_by_name_and_new_classes_hide_no_loss(compare):
     given = classifier("ab", "aabaaaab"), classifier("cba", "abbbccca"), labelled("aabbcccc")
     found = compare(*given, "--json")
@@ -90,6 +91,7 @@ def test_labels_are_matched_by_name_and_new_classes_hide_no_loss(compare):
     assert len(table) == 5 and (table[0]["row"], table[0]["text"]) == ("2", "'=text\x1b 1")
 
 
+@pytest.mark.usefixtures("untraced")
 def test_entities_are_compared_by_type(compare):
     def tagger(*labels):
         outputs = {"labels": np.array([labels, labels], object), "count": np.array([len(labels), 0])}
@@ -115,6 +117,7 @@ def test_entities_are_compared_by_type(compare):
     assert (found["difference"], found["shared"]["difference"]) == pytest.approx((0, -2 / 3))
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_regressor_lists_large_moves_and_fails_on_nan(compare):
     def regressor(*scores):
         return record("regress"), {"score": np.array(scores)}

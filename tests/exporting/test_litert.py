@@ -21,6 +21,8 @@ from xlnet_ernie.server import Options
 from xlnet_ernie.server.model import Model
 from xlnet_ernie.server.status import RequestError
 
+pytestmark = pytest.mark.integration
+
 REQUEST = {"text": np.array([text.encode() for text in TEXTS], object)}
 
 

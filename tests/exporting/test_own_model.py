@@ -7,6 +7,8 @@ from tests.finetuning.small import untrained
 from tests.samples import TEXTS
 from xlnet_ernie.runtime.graph_model import GraphModel
 
+pytestmark = pytest.mark.integration
+
 
 def test_a_keras_model_around_a_backbone_is_served_as_it_was_trained(tmp_path):
     encoder = xe.TextEncoder.from_pretrained(untrained("xlnet"), max_length=12)

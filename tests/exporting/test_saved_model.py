@@ -12,6 +12,8 @@ from xlnet_ernie.runtime.graph_model import GraphModel
 from xlnet_ernie.runtime.litert.stored import read_litert_model
 from xlnet_ernie.server import Server
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module", params=["xlnet", "ernie"])
 def exported(request, tmp_path_factory):

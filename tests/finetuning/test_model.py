@@ -87,6 +87,7 @@ def test_a_head_reads_with_its_own_pooling_and_window(several):
     assert several(inputs).shape == (len(TEXTS), 3)
 
 
+@pytest.mark.integration
 def test_each_further_head_is_a_signature_of_the_export(tmp_path):
     model = xe.TextClassifier.from_pretrained(untrained("xlnet"), ["a", "b", "c"], max_length=9)
     model.add_head("stars", "regress", scale=[30, 2], max_length=14)

@@ -20,6 +20,8 @@ from xlnet_ernie.finetuning.settings import FineTuningRun
 from xlnet_ernie.finetuning.sides import sides_of
 from xlnet_ernie.training.callbacks import StepLosses
 
+pytestmark = pytest.mark.integration
+
 
 class Line(keras.Model):
     """One weight, whose loss is its distance from the target."""
@@ -111,6 +113,7 @@ def test_a_ranker_keeps_a_query_whole_however_it_is_typed(tmp_path):
     assert (len(scored), len(trained)) == (20, 80)
 
 
+@pytest.mark.usefixtures("untraced")
 def test_rows_also_trained_on_are_counted_and_no_text_or_path_is_kept(run, tmp_path, cli):
     texts, labels = distinct(120)
     fresh = [f"{text} market" for text in texts[:30]]

@@ -21,6 +21,8 @@ from xlnet_ernie.finetuning.run import finetune
 from xlnet_ernie.finetuning.settings import FineTuningRun
 from xlnet_ernie.training.callbacks import ShowProgress
 
+pytestmark = pytest.mark.integration
+
 TEXTS, LABELS = distinct(160)
 
 
@@ -44,6 +46,7 @@ def kept(run):
     return [each.name for each in read_record(run.out).candidates if each.kept]
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_baseline_that_few_rows_cannot_beat_is_kept_and_fitted_to_every_row(run, monkeypatch):
     score_as(monkeypatch, 0.8, 0.8, 0.75)
     finetune(run)
@@ -56,6 +59,7 @@ def test_a_baseline_that_few_rows_cannot_beat_is_kept_and_fitted_to_every_row(ru
     np.testing.assert_allclose(temperatures, temperatures.mean(), rtol=1e-3)
 
 
+@pytest.mark.usefixtures("untraced")
 def test_unlabelled_text_that_hurts_is_left_out(run, monkeypatch, caplog):
     caplog.set_level("INFO", "xlnet_ernie")
     score_as(monkeypatch, 0.5, 0.7, 0.6)
@@ -80,6 +84,7 @@ def test_only_long_batches_of_a_large_model_are_read_in_turns():
     assert micro_batches(32 * 512, small) == 1
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_run_stopped_in_self_training_ends_as_an_unbroken_one(run, monkeypatch):
     score_as(monkeypatch, 0.5, 0.6, 0.7, 0.5, 0.6, 0.7)
     review, broken = finetune(run), replace(run, out=run.out.with_name("broken"))

@@ -81,6 +81,7 @@ def test_every_task_trains_its_head_on_either_backbone(backbone, tmp_path):
         ] == [running] * (running != "contrastive")
 
 
+@pytest.mark.usefixtures("untraced")
 def test_callbacks_know_which_way_a_tasks_scores_improve(corpus):
     trainer = trainer_for(corpus, ["capitalization"], evaluations=2)
     stops = [
@@ -110,6 +111,7 @@ def test_settings_that_python_takes_elsewhere_are_not_ignored(corpus):
         trainer_for(corpus, ["capitalization"], lexicon="terms.txt").fit(corpus)
 
 
+@pytest.mark.usefixtures("untraced")
 def test_memory_waits_while_other_tasks_run(corpus):
     stages = [{"permutation_lm": 1}, {"sentence_distance": 1}, {"permutation_lm": 1}]
     runner = trainer_for(corpus, [], stages=stages, mem_len=15).begin(corpus.prepared())
@@ -120,6 +122,7 @@ def test_memory_waits_while_other_tasks_run(corpus):
     assert filled == [[10] * 3, [10] * 3, [15] * 3]
 
 
+@pytest.mark.usefixtures("untraced")
 def test_joined_losses_add_up_by_weight(corpus):
     joined = [xe.tasks.KnowledgeMasking(weight=0.5), xe.tasks.TokenDocument(weight=3)]
     task = xe.tasks.SentenceDistance(weight=2, join=joined)
@@ -146,6 +149,7 @@ def test_joined_losses_add_up_by_weight(corpus):
     assert set(runner.record()) == {"sentence_distance", "knowledge_masking", "token_document"}
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_new_task_changes_no_output_and_old_ones_are_rehearsed(base, corpus, tmp_path):
     old = load_checkpoint(base)
     before = xe.TextEncoder.from_pretrained(base).backbone
@@ -193,6 +197,7 @@ def test_the_manuals_own_task_trains_and_keeps_its_head(base, corpus, tmp_path):
     assert same(learnt, load_checkpoint(tmp_path / "later").heads["same_paragraph"])
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_stopped_fit_goes_on_and_survives_a_keras_file(corpus, tmp_path):
     trainer = trainer_for(corpus, ["knowledge_masking"], steps=6, evaluations=3)
     stop = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(trainer, "stop_training", True))
@@ -242,6 +247,7 @@ def test_with_no_tasks_to_add_a_model_goes_on_with_its_own(base, corpus, tmp_pat
         assert list(xe.Pretrainer.from_pretrained(tmp_path / backbone).heads) == [task]
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_diverged_model_is_not_kept_in_any_way(corpus, tmp_path):
     settings = {"learning_rate": 10, "steps": 6, "encoder": {**ENCODER, "layers": 1}}
     trainer, checkpoints = (
@@ -261,6 +267,7 @@ def test_a_diverged_model_is_not_kept_in_any_way(corpus, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_model_that_starts_far_above_its_baseline_has_not_diverged(corpus):
     start = checkpoint("ernie")
     start = replace(
@@ -356,6 +363,7 @@ def test_half_precision_follows_float32(precision, corpus):
     np.testing.assert_allclose(*losses, atol=0.02)
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_loss_that_is_not_finite_names_its_task_and_step(corpus):
     trainer = trainer_for(corpus, ["knowledge_masking"], steps=2, encoder={**ENCODER, "layers": 1})
     trainer.backbone.task_embeddings.assign(trainer.backbone.task_embeddings * np.nan)

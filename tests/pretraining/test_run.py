@@ -25,6 +25,8 @@ from xlnet_ernie.pretraining.run import pretrain
 from xlnet_ernie.pretraining.run_folder import RunFolder, read_record
 from xlnet_ernie.pretraining.runner import ScheduleRunner
 
+pytestmark = pytest.mark.integration
+
 SETTINGS = {
     **RECIPE,
     "encoder": {**ENCODER, "layers": 1, "dropout": 0.2, "attention_dropout": 0.2},
@@ -150,6 +152,7 @@ def test_a_diverged_run_leaves_no_model_and_no_text_and_its_folder_can_be_used_a
         assert read_record(tmp_path).recipe["learning_rate"] is None
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_run_that_fails_late_keeps_its_last_sound_checkpoint_without_the_text(uncleared, corpus):
     (uncleared / MARKER).unlink()
     shutil.rmtree(uncleared / "checkpoints" / "step-12")

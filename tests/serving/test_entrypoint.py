@@ -25,6 +25,8 @@ from tests.serving.image import (
     without,
 )
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def toy(tmp_path_factory):

@@ -24,6 +24,8 @@ from xlnet_ernie.finetuning.settings import FineTuningRun
 from xlnet_ernie.finetuning.stages import Stages
 from xlnet_ernie.training.callbacks import ShowProgress
 
+pytestmark = pytest.mark.integration
+
 OLD, FILLERS = ["river", "stone", "winter"], ["the", "a", "green", "on", "by"]
 
 

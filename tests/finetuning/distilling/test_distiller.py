@@ -24,6 +24,8 @@ from xlnet_ernie.finetuning.tasks.classify.statistics import ClassStatistics
 from xlnet_ernie.runtime.signature import Signature
 from xlnet_ernie.training.trainer import Trainer
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(autouse=True)
 def untraced(monkeypatch):

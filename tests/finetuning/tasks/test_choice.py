@@ -14,6 +14,8 @@ from xlnet_ernie.cli.query import query
 from xlnet_ernie.runtime.graph_model import GraphModel
 from xlnet_ernie.server import Server
 
+pytestmark = pytest.mark.integration
+
 
 def questions(count, seed):
     """The right option is always the river."""

@@ -19,6 +19,8 @@ from xlnet_ernie.finetuning.tasks.qa.task import QuestionAnswerer
 from xlnet_ernie.finetuning.tasks.tag.task import Tagger
 from xlnet_ernie.runtime.graph_model import GraphModel
 
+pytestmark = pytest.mark.integration
+
 FILLER = ["the", "quiet", "green", "river"]
 NAMES = {"北京大学": "ORG", "上海": "地名", "77": "NUMBER"}
 ODD_TEXTS = [b"", b" \n", b"\xff\xfe river \xe4\xb8", b"\x00\x01\x7f", "\ufeff🙂e\u0301\uffff ``½".encode()]
