@@ -20,7 +20,7 @@ def test_a_bare_encoder_fills_a_sheet_that_comes_back_as_labelled_rows(cli, tmp_
     pool.write_text("".join(f"{text},a reply\n" for text in ["note", *texts, *texts]), encoding="utf-8")
     done.write_text(f"label\tsentence\nwater\t{texts[-1].upper()}\n")
     printed = cli("suggest", model, pool, "--text", "note", "--skip", done, "--csv")
-    assert all(words in cli.stderr for words in ("5 repeats, 2 labelled", "fewer than 100", "are unknown"))
+    assert all(words in cli.stderr for words in ("5 repeated, 2 labelled", "fewer than 100", "are unknown"))
     assert printed.startswith("\ufeff") and '"\'=the river"' in printed
     header, *rows = csv.reader(io.StringIO(printed[1:]))
     assert header == ["row", "text", "label"] and not any(row[2] for row in rows)

@@ -60,7 +60,7 @@ def test_signatures(client):
     [
         ({"text": ["a"]}, "chose", "Did you mean 'choose'"),
         ({"texts": ["a"]}, "parse", "Did you mean 'text'"),
-        ({"text": [None]}, "parse", "needs texts"),
+        ({"text": [None]}, "parse", "needs texts.*Item 0 is None"),
         ({"text": "a"}, "parse", "a list of texts"),
         ({"text": [["a"]]}, "parse", "shape"),
         ({"ids": [[1], [2, 3]]}, "count", "equal length"),

@@ -41,7 +41,7 @@ def suggest(
     pool = sample_texts(corpus, POOL_TEXTS, seed=seed, text=text, encoding=encoding, without=labelled)
     if not pool.texts:
         raise UserError("every text of the corpus is in a file given to --skip, so none is left to label")
-    counts = f"{pool.read:,} read, {pool.repeats:,} repeats, {pool.excluded:,} labelled already"
+    counts = f"{pool.read:,} read, {pool.repeats:,} repeated, {pool.excluded:,} labelled already"
     log.info("Picking from %s texts (%s).", f"{len(pool.texts):,}", counts)
     if len(pool.texts) < count:
         log.warning("There are fewer than %s texts to pick from, so all are given.", f"{count:,}")

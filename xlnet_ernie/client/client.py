@@ -4,6 +4,7 @@ import ipaddress
 import json
 import random
 import re
+import reprlib
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
@@ -283,8 +284,10 @@ def _as_array(name: str, values: Any, spec: TensorSpec) -> np.ndarray:
         raise UserError(f"input {name!r} needs a list of texts, not one string")
     # Objects, because numpy's own string types drop trailing NULs and pad every text to the longest.
     array = np.array(values, dtype=object)
-    if not all(isinstance(item, str | bytes) for item in array.flat):
-        raise UserError(f"input {name!r} needs texts, in rows of equal length")
+    for place, item in enumerate(array.flat):
+        if not isinstance(item, str | bytes):
+            found = f"Item {place} is {reprlib.repr(item)}."
+            raise UserError(f"input {name!r} needs texts, in rows of equal length. {found}")
     encoded = [item.encode("utf-8", "replace") if isinstance(item, str) else item for item in array.flat]
     return np.array(encoded, dtype=object).reshape(array.shape)
 

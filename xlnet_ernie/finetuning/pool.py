@@ -34,7 +34,7 @@ def read_pool(
                 texts.append(each)
 
     left_out = {
-        "repeats": pool.repeats,
+        "repeat" if pool.repeats == 1 else "repeats": pool.repeats,
         "that are among the labelled rows": pool.excluded,
         "that the vocabulary cannot spell": len(pool.texts) - len(texts),
     }

@@ -18,7 +18,7 @@ from xlnet_ernie.checkpoints.loading import load_checkpoint
 from xlnet_ernie.checkpoints.record import FineTuningRecord, Movement, ScoredFile
 from xlnet_ernie.checkpoints.source import check_place
 from xlnet_ernie.checkpoints.store import Store, other_run
-from xlnet_ernie.errors import UserError
+from xlnet_ernie.errors import UserError, shown
 from xlnet_ernie.files import remove_partials
 from xlnet_ernie.finetuning.catalog import head_type
 from xlnet_ernie.finetuning.continual.material import MOST_ROWS
@@ -281,20 +281,25 @@ def _finish(
         return review
 
     scored = f"{len(sides.test or sides.validation):,} rows of {sides.source.name}"
-    shown = {
+    settings = {
         "from": run.start_shown(),
         "training": f"{len(rows):,} rows of {run.train.name}",
         **({"unlabelled": f"{len(pool):,} texts"} if pool else {}),
         "validation": scored if review.metrics else "none",
         **chosen,
     }
-    record = _record(model, shown, trained, review, sides.source, bool(heritage.others))
+    record = _record(model, settings, trained, review, sides.source, bool(heritage.others))
     sample = heritage.sample(model.head, rows, run.seed)
     model.backbone.note(heritage.step(model.head))
     write_model(heritage.with_others(model.checkpoint()), run.out, record, sample=sample)
     if stages:
         stages.remove_checkpoints()
     remove_partials(run.out)
+    log.info("The model is in %s.", shown(run.out))
+    if sides.test:
+        log.info("These scores are on %s.", scored)
+    elif review.metrics:
+        log.info("These scores are on the rows that chose the recipe. For a fair test, use `evaluate`.")
     return review
 
 

@@ -146,6 +146,8 @@ class Stages(Fits):
         self._training, self._validation = training, validation
         self._held_out = head.held_out(validation) if validation else None
 
+        if not head_alone and (most := (1 + bool(pool)) * (1 + bool(everything))) > 1:
+            log.info("Training has up to %d stages. Each shows the time that is left of it alone.", most)
         # A baseline would have to forget the labels that the rows lack.
         if fitted := (is_new or not head.lacking(training.rows)) and self._fit_frozen(training):
             self._try(FROZEN)

@@ -29,7 +29,7 @@ from xlnet_ernie.runtime.features import Features, by_length, padded, read_texts
 from xlnet_ernie.runtime.litert.live import Inference
 from xlnet_ernie.runtime.litert.stand_in import Reach, obstacle
 from xlnet_ernie.runtime.names import BYTES_PER_TOKEN
-from xlnet_ernie.runtime.signature import Row, Signature, listed_texts, plain, rows_agree
+from xlnet_ernie.runtime.signature import Row, Signature, listed_texts, plain, refuse_raw_text, rows_agree
 from xlnet_ernie.runtime.stream import WHO_STREAMS, Stream
 from xlnet_ernie.runtime.stream_reader import StreamReader, ask, fingerprint
 from xlnet_ernie.runtime.windows import IN_PROMPT, AnyPooling, DocumentReader, summarize
@@ -201,6 +201,18 @@ class TextEncoder(EncoderWithHeads):
         return Checkpoint(
             self.backbone.config, self.tokenizer, get_weights(self.backbone), embedding=embedding
         )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        refuse_raw_text(args[0] if args else None)
+        return super().__call__(*args, **kwargs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        refuse_raw_text(x)
+        return super().predict(x, *args, **kwargs)
+
+    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        refuse_raw_text(x)
+        return super().evaluate(x, *args, **kwargs)
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
         """[B, E]: the mean of the last layer over real tokens, or a sentence encoder's own embedding."""

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from xlnet_ernie.errors import UserError
 from xlnet_ernie.models.backbone import Backbone
+from xlnet_ernie.runtime.signature import refuse_raw_text
 from xlnet_ernie.training.batches import BatchSource, source_of
 from xlnet_ernie.training.callbacks import check_rate_is_settable
 from xlnet_ernie.training.keras_hooks import Logs, inner, optimized_variables, track_loss
@@ -79,6 +80,7 @@ class FittedModel(ReplicatedModel):
         self, x: Any = None, *args: Any, checkpoints: Checkpoints | None = None, **kwargs: Any
     ) -> keras.callbacks.History:
         """As Keras's. A dataset shuffles itself, so Keras is not asked to. `checkpoints` makes it resume."""
+        refuse_raw_text(x)
         check_rate_is_settable(getattr(self, "optimizer", None), tf.nest.flatten(kwargs.get("callbacks")))
         is_dataset = isinstance(x, tf.data.Dataset)
         if checkpoints is None:

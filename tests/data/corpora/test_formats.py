@@ -9,7 +9,7 @@ import tracemalloc
 import pytest
 from xopen import xopen
 
-from xlnet_ernie.data.corpora import Document, Paragraph, Span, formats
+from xlnet_ernie.data.corpora import Document, Paragraph, Span, cells, formats
 from xlnet_ernie.data.corpora.formats import MAX_DOCUMENT_CHARS, read_documents
 from xlnet_ernie.data.corpora.sources import find_files
 from xlnet_ernie.errors import FileError, UserError
@@ -235,3 +235,16 @@ def test_public_corpora(shared_data, source, count):
     documents = [d for path in find_files([shared_data / "corpus" / source]) for d in read_documents(path)]
     assert len(documents) == count
     assert all(document.paragraphs[0] != document.title != "" for document in documents)
+
+
+@pytest.mark.parametrize("piece", [100, 10**6], ids=["in pieces", "whole"])
+def test_a_tables_unfamiliar_header_is_skipped_without_naming_a_flag_that_corpora_lack(
+    piece, tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr(cells, "PIECE_CHARS", piece)
+    caplog.set_level("INFO", "xlnet_ernie")
+    texts = [f"my card number {number} has still not arrived" for number in range(30)]
+    rows = "".join(f"{2000 + number},{text}\n" for number, text in enumerate(texts))
+    (path := tmp_path / "messages.csv").write_text("Ticket ID,Customer Message\n" + rows)
+    assert list(cells.read_cells(path, None, None)) == texts
+    assert "taking line 1 as the header" in caplog.text and "--header" not in caplog.text

@@ -112,6 +112,10 @@ def test_a_label_is_its_name_or_else_its_index():
 def test_mistakes_are_named(trained):
     for attempt, message in (
         (lambda: trained.dataset(["a", "b"], ["water"]), "2 texts and 1 labels"),
+        (lambda: trained("a"), "such as `classify`"),
+        (lambda: trained.predict(["a"]), "such as `classify`"),
+        (lambda: trained.evaluate(np.array(["a"]), ["water"]), "batches that `dataset"),
+        (lambda: trained.fit(["a"], ["water"]), "batches that `dataset"),
         (lambda: trained.classify(["a"], ["b"]), "pair=True"),
         (lambda: xe.TextClassifier.from_pretrained(checkpoint()), "give its `labels`"),
         (lambda: xe.TextClassifier.from_pretrained(checkpoint(), labels=["a", "a"]), "two or more different"),

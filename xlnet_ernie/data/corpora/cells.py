@@ -14,7 +14,7 @@ from xlnet_ernie.data.json_records import has_a_record_per_line, looks_like_json
 from xlnet_ernie.data.tables.columnar import columnar_pieces, is_columnar
 from xlnet_ernie.data.tables.delimited import SAMPLE_LINES, read_delimited
 from xlnet_ernie.data.tables.formats import read_table
-from xlnet_ernie.data.tables.headers import UnknownHeaderError, split_header
+from xlnet_ernie.data.tables.headers import split_header
 from xlnet_ernie.data.tables.names import TEXTS, normal
 from xlnet_ernie.data.tables.records import read_json_table
 from xlnet_ernie.data.tables.table import SAMPLE_ROWS, Hints, Table, forget_cells
@@ -55,10 +55,7 @@ def _is_large(path: Path, encoding: str | None) -> bool:
 
 
 def _whole(path: Path, columns: Columns) -> Iterator[Table]:
-    try:
-        yield read_table(path, columns, labelled=False)
-    except UnknownHeaderError:  # a column's name among the texts does no harm, and none is lost
-        yield read_table(path, replace(columns, header="none"), labelled=False)
+    yield read_table(path, columns, labelled=False, of_corpus=True)
 
 
 def _in_pieces(path: Path, columns: Columns) -> Iterator[Table]:
@@ -69,10 +66,7 @@ def _in_pieces(path: Path, columns: Columns) -> Iterator[Table]:
         piece = _next_piece(lines)
         first = _parse(path, opening + piece, columns)
         if first.rows and first.names is None:
-            try:
-                first = split_header(first, columns.names, (), None, labelled=False)
-            except UnknownHeaderError:
-                first = split_header(first, columns.names, (), "none", labelled=False)
+            first = split_header(first, columns.names, (), None, labelled=False, of_corpus=True)
         if not first.rows:
             raise FileError(path, "has no rows of data")
         yield first

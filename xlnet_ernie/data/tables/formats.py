@@ -40,6 +40,7 @@ def read_table(
     values: Container[str] = (),
     reshape: Callable[[Any], list[Any]] | None = None,
     own_formats: Sequence[TextFormat] = (),
+    of_corpus: bool = False,
 ) -> Table:
     """Read a file or a folder, whole. `own_formats` are one task's alone; for the others see `Hints`."""
     path, hints = as_path(path), Hints(columns, labelled, has_columns, values, reshape)
@@ -48,7 +49,7 @@ def read_table(
     table = _parse(path, hints, () if columns.has_header_row else own_formats)
     forget_cells()
     if table.rows and table.names is None:
-        table = split_header(table, columns.names, values, columns.header, labelled)
+        table = split_header(table, columns.names, values, columns.header, labelled, of_corpus)
     elif table.rows and columns.has_header_row:
         raise FileError(path, f"is {table.format}, so --header does not apply")
     if labelled:

@@ -20,23 +20,24 @@ _GAPS = {"na", "nan", "null", "none", "unknown"}
 _NUMBER_OR_DATE = re.compile(rf"{NUMBER.pattern}|\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}([ T]\d\d?:.{{2,25}})?")
 
 
-class UnknownHeaderError(FileError):
-    """Nothing shows whether a table's first row names its columns."""
-
-
 def split_header(
-    table: Table, names: Collection[str], values: Container[str], choice: str | None, labelled: bool
+    table: Table,
+    names: Collection[str],
+    values: Container[str],
+    choice: str | None,
+    labelled: bool,
+    of_corpus: bool = False,
 ) -> Table:
     """Take the header off the rows. `names` are expected in a header, and `values` only below one.
 
-    `choice` is the user's word: the header's row, or "none".
+    `choice` is the user's word: the header's row, or "none". A table `of_corpus` has no flag for that.
     """
     rows = table.rows
     for row in rows:
         if len(row.cells) > MAX_COLUMNS and any(row.cells[MAX_COLUMNS:]):
             raise table.error(row, f"has more than the limit of {MAX_COLUMNS:,} columns")
     if choice is None:
-        start, has_header = _find_header(table, names, values, labelled)
+        start, has_header = _find_header(table, names, values, labelled, of_corpus)
     else:
         start, has_header = _chosen_header(table, str(choice).strip().lower())
     if start:
@@ -65,7 +66,7 @@ def _chosen_header(table: Table, choice: str) -> tuple[int, bool]:
 
 
 def _find_header(
-    table: Table, names: Collection[str], values: Container[str], labelled: bool
+    table: Table, names: Collection[str], values: Container[str], labelled: bool, of_corpus: bool
 ) -> tuple[int, bool]:
     """The first row below any titles, and whether it is a header."""
     rows = table.rows
@@ -76,19 +77,21 @@ def _find_header(
         for row in rows[:start]:
             if row.filled >= rows[start].filled > 1 and _recurs(row, rows[start + 1 :]):
                 problem = f"looks like data, but stands above the header on line {rows[start].line}"
-                raise table.error(row, f"{problem}. Move it, or skip it with --header {rows[start].number}.")
+                other_way = "" if of_corpus else f", or skip it with --header {rows[start].number}"
+                raise table.error(row, f"{problem}. Move it{other_way}.")
         return start, True
     start = _count_titles(rows)
     first, others = rows[start], rows[start + 1 :]
     if _stands_out(first, others, values):
-        log.info(
-            "%s: taking line %d as the header. If it is data, give --header none.", table.path, first.line
-        )
+        advice = "" if of_corpus else " If it is data, give --header none."
+        log.info("%s: taking line %d as the header.%s", table.path, first.line, advice)
         return start, True
     if not _is_data(first, others, values) and _may_have_header(table, labelled):
+        if of_corpus:
+            return 0, False  # a column's name among the texts does no harm, and none is lost
         cells = shorten(", ".join(filter(None, first.cells)), 60)
         advice = f"Give --header {first.number} if it names the columns, or --header none if it is data."
-        raise UnknownHeaderError(table.path, f"{cells!r} could be a header or a row. {advice}", first.line)
+        raise FileError(table.path, f"{cells!r} could be a header or a row. {advice}", first.line)
     if start and first.line == rows[start - 1].line + 1 and not rows[0].cell(0).startswith("#"):
         return 0, False  # nothing sets these lines apart, so they may be rows that lack a cell
     return start, False

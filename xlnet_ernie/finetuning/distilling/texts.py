@@ -48,7 +48,7 @@ def read_corpus(sources: Sequence[str], heads: Sequence[Head], columns: Columns,
     if not plain:
         return Texts([], pairs)
     pool = sample_texts(plain, MOST_TEXTS, seed=seed, text=columns.text, encoding=columns.encoding)
-    log.info("Using %s of %s texts (%s repeats).", *(f"{x:,}" for x in (len(pool.texts), *pool[1:3])))
+    log.info("Using %s of %s texts (%s repeated).", *(f"{x:,}" for x in (len(pool.texts), *pool[1:3])))
     return Texts(pool.texts, pairs)
 
 
