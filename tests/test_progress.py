@@ -6,6 +6,7 @@ from rich.text import Text
 
 from xlnet_ernie import progress
 from xlnet_ernie.progress import Progress
+from xlnet_ernie.training.callbacks import ShowProgress
 
 
 @pytest.fixture(autouse=True)
@@ -52,11 +53,22 @@ def test_the_rate_counts_only_work_since_resuming(total, amount, status, clock, 
 def test_a_slow_start_can_be_left_out_of_the_rate_but_not_of_the_time_taken(clock, caplog):
     with Progress("Training", 21, "steps") as bar:
         clock.now += 15
-        bar.advance()
-        bar.restart_rate()
+        bar.restart_rate(after=1)
         clock.now += 2
         bar.advance(20)
     assert caplog.messages == ["Training: 21/21 steps, 10.0/s, took 0:00:17"]
+
+
+def test_the_step_that_traces_gives_no_estimate(clock, caplog):
+    with ShowProgress("Training", 4, lambda: 0) as shown:
+        shown.on_train_begin()
+        for step, seconds in enumerate([30, 21]):
+            clock.now += seconds
+            shown.on_train_batch_end(step, {"loss": 1.0})
+        assert caplog.messages == [
+            "Training: 1/4 steps, loss 1.000",
+            "Training: 2/4 steps, 21.0 s each, 0:00:42 left, loss 1.000",
+        ]
 
 
 def test_failed_work_is_not_reported_as_finished(caplog):

@@ -68,9 +68,9 @@ class Progress:
             self._last_line, left = time.monotonic(), self._task.time_remaining
             self._log("" if left is None else f"{timedelta(seconds=left)} left")
 
-    def restart_rate(self) -> None:
-        """Leave the work so far out of the rate, as when it included compiling."""
-        self._bars.reset(self._task.id, completed=int(self._task.completed))
+    def restart_rate(self, after: float = 0) -> None:
+        """Leave the work so far, and `after` more, out of the rate, as when it included compiling."""
+        self._bars.reset(self._task.id, completed=int(self._task.completed + after))
         self._bars.advance(self._task.id, 0)  # rich measures from the first advance
 
     def _log(self, duration: str) -> None:

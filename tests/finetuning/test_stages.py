@@ -13,6 +13,7 @@ from tests.training.cases import assert_close
 from tests.training.test_resuming import stop_at
 from xlnet_ernie.checkpoints.record import read_record
 from xlnet_ernie.checkpoints.tensor_files import read_tensors
+from xlnet_ernie.data.columns import Columns
 from xlnet_ernie.finetuning import stages
 from xlnet_ernie.finetuning.comparison import Estimate
 from xlnet_ernie.finetuning.defaults import micro_batches
@@ -150,6 +151,13 @@ def test_unlabelled_text_that_is_of_no_use_is_refused(run, pool, changes, proble
     run.train.with_name("pool.txt").write_text(pool)
     with pytest.raises(xe.UserError, match=problem):
         finetune(replace(run, **changes))
+
+
+def test_a_named_encoding_is_that_of_the_unlabelled_text_too(run, caplog):
+    run.train.with_name("pool.txt").write_bytes("海\n".encode("big5") * 3)
+    with pytest.raises(xe.UserError, match="only 1 of 3 unlabelled texts"):
+        finetune(replace(run, columns=Columns(encoding="big5")))
+    assert "pool.txt as BIG5" in caplog.text
 
 
 def test_a_learnt_class_that_the_file_lacks_is_not_trained_away(run):

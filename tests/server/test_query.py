@@ -84,6 +84,11 @@ def test_query_takes_arguments(ask):
     assert "JSON objects" in str(ask("A", "--signature", "choose")[1])
 
 
+def test_query_reads_standard_input_in_a_named_encoding(ask):
+    rows, error = ask("--encoding", "big5", stdin="好\n".encode("big5"))
+    assert ([row["label"] for row in rows], error) == (["好"], None)
+
+
 def test_query_sends_more_rows_than_one_request_may_hold(ask):
     rows, error = ask(stdin="".join(f"{number}\n" for number in range(1100)))
     assert ([row["label"] for row in rows], error) == ([str(number) for number in range(1100)], None)

@@ -51,7 +51,7 @@ def distill(
         typer.Option(
             min=1,
             metavar="N",
-            show_default="12 epochs, or for a new XLNet 3000",
+            show_default="12 epochs, within about 1000 to 4000; for a new XLNet 3000",
             help="Of about 512 tokens each.",
         ),
     ] = None,

@@ -214,7 +214,7 @@ def finetune(
             READERS[task](train, columns, limit=limit)
     if unlabelled:
         with silenced():
-            find_files(unlabelled, unlabelled_text)
+            find_files(unlabelled, unlabelled_text, columns.encoding)
 
     from xlnet_ernie.finetuning.heritage import Adding
     from xlnet_ernie.finetuning.run import finetune as run

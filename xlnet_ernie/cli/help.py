@@ -32,7 +32,7 @@ PATH = {
         "distill": Entry(
             "Make a smaller student, or an XLNet.",
             "runs/intents texts.csv --out runs/small",
-            "--layers --backbone",
+            "--layers --steps --backbone",
         ),
     },
     "Check": {

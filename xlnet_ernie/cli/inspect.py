@@ -103,7 +103,7 @@ def inspect(
         except UserError:
             raise error from None
         counts, unlabelled = Counter(), {"label": None}
-        log.warning("%s As it is, only `predict` can use it.", error)
+        log.warning("%s As it is, it serves for `predict`, or as unlabelled text.", error)
     notes = found.notes | _totals(task, found.rows, labelled=not unlabelled)
     summary = {
         "rows": len(found.rows),

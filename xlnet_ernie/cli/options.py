@@ -72,7 +72,12 @@ OwnTasks = Annotated[
     list[str] | None,
     typer.Option("--task", metavar="FILE.py:CLASS", help="The class of a head of your own. Can be repeated."),
 ]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result in DIR.")]
+Overwrite = Annotated[
+    bool,
+    typer.Option(
+        "--overwrite", help="Replace an earlier result in DIR. An unfinished run is never replaced."
+    ),
+]
 MaxLength = Annotated[
     int | None,
     typer.Option(min=5, metavar="N", help="Tokens in a window.", show_default="as fine-tuned, or 512"),

@@ -27,6 +27,9 @@ def query(
     signature: Annotated[
         str | None, typer.Option(help="`embed` gives embeddings.", show_default="serving_default")
     ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of standard input, if not UTF-8, such as gb18030.")
+    ] = None,
     batch_size: Annotated[int, typer.Option(min=1, help="Rows in each request.")] = 32,
     timeout: Annotated[float, typer.Option(help="Seconds for each request, retries included.")] = 120.0,
     retries: Annotated[int, typer.Option(min=0, help="While the server is unreachable or full.")] = 3,
@@ -79,7 +82,7 @@ def query(
         lists = [key for key, spec in inputs.items() if len(spec.shape or ()) == 2]
         if numeric := [key for key in lists if inputs[key].dtype != object]:
             raise UserError(f"`query` sends texts, and {numeric[0]!r} takes lists of numbers. Use `Client`.")
-        for batch in batches(_rows(texts, stream, list(inputs), lists), batch_size):
+        for batch in batches(_rows(texts, stream, list(inputs), lists, encoding), batch_size):
             try:
                 outputs = client.predict(dense_columns(batch), signature)
             except UserError as error:
@@ -92,12 +95,12 @@ def query(
 
 
 def _rows(
-    texts: list[str] | None, stream: BinaryIO, names: list[str], lists: list[str]
+    texts: list[str] | None, stream: BinaryIO, names: list[str], lists: list[str], encoding: str | None
 ) -> Iterable[Mapping[str, Any]]:
     from xlnet_ernie.data.lines import read_input_lines
 
     if not texts:
-        return read_input_lines(stream, names, lists)
+        return read_input_lines(stream, names, lists, encoding)
     if len(names) != 1:
         raise UserError(
             f"this model takes {' and '.join(names)}. "

@@ -19,11 +19,16 @@ TEXTS_PER_CALL = 500
 
 
 def read_pool(
-    head: Head, sources: Sequence[str], labelled: Iterable[Row], text: str | None, seed: int
+    head: Head,
+    sources: Sequence[str],
+    labelled: Iterable[Row],
+    text: str | None,
+    encoding: str | None,
+    seed: int,
 ) -> list[Row]:
     """Texts that are among the `labelled` rows are left out, so that no score is of text that was learnt."""
     without = (with_text(row)["text"] for row in labelled)
-    pool = sample_texts(sources, MOST_TEXTS, seed=seed, text=text, without=without)
+    pool = sample_texts(sources, MOST_TEXTS, seed=seed, text=text, encoding=encoding, without=without)
     tokenizer, texts = head.encoder.tokenizer, []
     for start in range(0, len(pool.texts), TEXTS_PER_CALL):
         some = pool.texts[start : start + TEXTS_PER_CALL]

@@ -46,6 +46,7 @@ from xlnet_ernie.finetuning.settings import FineTuningRun
 from xlnet_ernie.finetuning.sides import Sides, review_on, scored_file, seen_in, sides_of, writable
 from xlnet_ernie.finetuning.stages import Labelled, Stages
 from xlnet_ernie.finetuning.tasks.classify.adding import add_classes
+from xlnet_ernie.finetuning.tasks.classify.confidence import ENOUGH_FOR_A_QUANTILE
 from xlnet_ernie.finetuning.tasks.classify.task import ClassifyHead
 from xlnet_ernie.finetuning.tasks.tag.task import TagHead
 from xlnet_ernie.layers.basic import precision
@@ -181,7 +182,7 @@ def _pool(
     if not (head.learns_unlabelled or rehearsed):
         what = "pairs" if head.task == "classify" else head.task
         raise UserError(f"--unlabelled is for classify on single texts and for tag, not for {what}")
-    pool = read_pool(head, run.unlabelled, labelled, run.unlabelled_text, run.seed)
+    pool = read_pool(head, run.unlabelled, labelled, run.unlabelled_text, run.columns.encoding, run.seed)
     heritage.data.append(data_of("unlabelled", pool, run.unlabelled))
     return pool
 
@@ -295,6 +296,9 @@ def _finish(
     if stages:
         stages.remove_checkpoints()
     remove_partials(run.out)
+    if isinstance(model.head, ClassifyHead) and 0 < len(sides.validation) < ENOUGH_FOR_A_QUANTILE:
+        advice = "Try it on some, and if need be put a threshold of your own on `familiarity`."
+        log.info("With so few validation rows, `known` may be true for most off-topic texts. %s", advice)
     log.info("The model is in %s.", shown(run.out))
     if sides.test:
         log.info("These scores are on %s.", scored)

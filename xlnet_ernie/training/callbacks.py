@@ -45,9 +45,9 @@ class ShowProgress(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: dict[str, Any]) -> None:
         self._losses = [*self._losses[1 - RECENT_STEPS :], float(logs["loss"])]
-        self._progress.advance(note=f"loss {fmean(self._losses):.3f}")
-        if len(self._losses) == 1:  # The first step traces the model.
-            self._progress.restart_rate()
+        if is_first := len(self._losses) == 1:  # It traces the model, and so says nothing of the time left.
+            self._progress.restart_rate(after=1)
+        self._progress.advance(0 if is_first else 1, f"loss {fmean(self._losses):.3f}")
 
 
 class StepLosses(keras.callbacks.Callback):

@@ -114,7 +114,8 @@ class _Keeper(keras.callbacks.Callback):
                     other[0] += (
                         " (a dataset of your own is shuffled again each time it is read, so make it anew)"
                     )
-                raise other_run(folder, other)
+                # A plan follows from the other settings, and says less than they do.
+                raise other_run(folder, [text for text in other if not text.startswith("plan ")] or other)
             self.had_ended = state["ended"]
             if state.get("format_version") == 1:
                 state = _from_version_1(state, self._parts)

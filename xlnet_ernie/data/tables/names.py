@@ -53,7 +53,18 @@ TAGS = ("nertags", "nertag", "ner", "tags", "tag", "labels", "label", "标签", 
 DECISIONS = {"accept", "reject", "ignore"}  # in Prodigy's `answer`, which is then no text
 SPLITS = {"train", "training", "dev", "val", "valid", "validation", "test", "testing"}
 _KNOWN = set().union(*LABELS, *TEXTS, *PAIRS, ("context", "answers", "choices", "options", "问题", "答案"))
-_KNOWN |= {"tokens", "tags", "nertags", "similarity", "relevance", "anchor"}
+_KNOWN |= {
+    "tokens",
+    "tags",
+    "nertags",
+    "similarity",
+    "relevance",
+    "anchor",
+    "title",
+    "headline",
+    "标题",
+    "標題",
+}
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(q?id|idx|index|guid|uuid|url|date|timestamp)\d?$|^unnamed)|[a-z](ID|Id)$|^(#|序号|编号)$"
 )
