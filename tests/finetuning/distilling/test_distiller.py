@@ -26,9 +26,11 @@ from xlnet_ernie.training.trainer import Trainer
 
 pytestmark = pytest.mark.integration
 
+TRACE = Signature.trace
+
 
 @pytest.fixture(autouse=True)
-def untraced(monkeypatch):
+def _answers_untraced(monkeypatch):
     """Models answer without a graph, which for a few requests is quicker."""
     monkeypatch.setattr(Signature, "trace", lambda self: self.function)
 
@@ -183,6 +185,7 @@ def test_a_new_xlnet_pretrains_fine_tunes_exports_and_converts(cli, tmp_path, mo
         tf.config.run_functions_eagerly(False)
     assert json.loads(printed)["steps"] == 2
     cli("finetune", "rows.csv", "--task", "classify", "--from", "further", "--out", "tuned", "--epochs", 1)
+    monkeypatch.setattr(Signature, "trace", TRACE)  # an export needs its graphs
     cli("export", "tuned", "--out", "models")
     cli("convert", "xlnet", "--out", "converted")
     ours, theirs = (xe.TextEncoder.from_pretrained(name).embed(texts(3)) for name in ("xlnet", "converted"))
