@@ -18,7 +18,7 @@ from xlnet_ernie.cli.options import (
     OwnTasks,
     print_table,
 )
-from xlnet_ernie.errors import FileError
+from xlnet_ernie.errors import FileError, shown
 
 
 def distill(
@@ -110,3 +110,4 @@ def distill(
         rows = [[head, name, f"{x:.3f}"] for head, own in summary["heads"].items() for name, x in own.items()]
         print_table([[f"on {summary['held_out']:,} held-out texts", "output", "agreement"], *rows])
         print(f"The student is {summary['speedup']:.1f} times as fast as its teacher.")
+        print(f"It is in {shown(out)}.")

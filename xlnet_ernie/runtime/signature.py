@@ -108,7 +108,8 @@ def listed_texts(texts: Iterable[str], what: str = "text") -> list[str]:
 def refuse_raw_text(inputs: object) -> None:
     """For Keras's own methods, which take tokens and would say only that the type is wrong."""
     first = inputs[0] if isinstance(inputs, list | tuple) and inputs else inputs
-    if isinstance(first, str) or (isinstance(inputs, np.ndarray) and inputs.dtype.kind in "OU"):
+    is_array = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "OU"
+    if isinstance(first, str) or is_array or (isinstance(inputs, tf.Tensor) and inputs.dtype == tf.string):
         raise UserError(
             "Keras's methods take the batches that `dataset(texts, ...)` makes. For answers to raw text, "
             "call the task's own method, such as `classify` or `embed`."

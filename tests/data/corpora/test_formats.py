@@ -250,8 +250,8 @@ def test_a_tables_unfamiliar_header_is_skipped_without_naming_a_flag_that_corpor
     assert "taking line 1 as the header" in caplog.text and "--header" not in caplog.text
 
 
-@pytest.mark.parametrize("name", ["标题", "Title"])
-def test_the_name_of_a_lone_column_of_titles_is_no_text(name, tmp_path):
+@pytest.mark.parametrize("name", ["标题", "Title", "Customer message"])
+def test_the_name_of_a_lone_column_is_no_text(name, tmp_path):
     (path := tmp_path / "titles.csv").write_text(
         f"{name}\n国足今晚迎战韩国队\n新车下月上市\n", encoding="utf-8"
     )

@@ -114,6 +114,7 @@ def test_mistakes_are_named(trained):
         (lambda: trained.dataset(["a", "b"], ["water"]), "2 texts and 1 labels"),
         (lambda: trained("a"), "such as `classify`"),
         (lambda: trained.predict(["a"]), "such as `classify`"),
+        (lambda: trained.predict(keras.ops.convert_to_tensor(["a"])), "such as `classify`"),
         (lambda: trained.evaluate(np.array(["a"]), ["water"]), "batches that `dataset"),
         (lambda: trained.fit(["a"], ["water"]), "batches that `dataset"),
         (lambda: trained.classify(["a"], ["b"]), "pair=True"),

@@ -88,13 +88,21 @@ def _find_header(
         return start, True
     if not _is_data(first, others, values) and _may_have_header(table, labelled):
         if of_corpus:
-            return 0, False  # a column's name among the texts does no harm, and none is lost
+            return _header_of_corpus(table, start)
         cells = shorten(", ".join(filter(None, first.cells)), 60)
         advice = f"Give --header {first.number} if it names the columns, or --header none if it is data."
         raise FileError(table.path, f"{cells!r} could be a header or a row. {advice}", first.line)
     if start and first.line == rows[start - 1].line + 1 and not rows[0].cell(0).startswith("#"):
         return 0, False  # nothing sets these lines apart, so they may be rows that lack a cell
     return start, False
+
+
+def _header_of_corpus(table: Table, start: int) -> tuple[int, bool]:
+    """A name such as "Customer message" is a header. Any other does no harm among the texts."""
+    first = table.rows[start]
+    is_name = any(len(words) <= 3 and is_known(words[-1]) for words in map(str.split, first.cells) if words)
+    log.info("%s: taking line %d as %s.", table.path, first.line, "the header" if is_name else "data")
+    return (start, True) if is_name else (0, False)
 
 
 def _may_have_header(table: Table, labelled: bool) -> bool:
