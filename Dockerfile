@@ -19,6 +19,12 @@ RUN python3 -m venv /opt/venv \
     && /opt/venv/bin/pip uninstall --yes libclang \
     && rm -r /opt/venv/lib/python3*/site-packages/tensorflow/include \
     && /opt/venv/bin/python -m compileall -q -j 0 /opt/venv/lib
+# Much of TensorFlow's library is a table of symbols that only a debugger reads.
+# hadolint ignore=DL3008,DL3009
+RUN if command -v apt-get; then \
+        apt-get update && apt-get install --yes --no-install-recommends binutils \
+        && strip --strip-unneeded /opt/venv/lib/python3*/site-packages/tensorflow/libtensorflow_*.so.2; \
+    fi
 COPY README.md pyproject.toml setup.cfg ./
 COPY xlnet_ernie ./xlnet_ernie
 COPY serving/entrypoint.sh serving/healthcheck.py /opt/serving/

@@ -149,7 +149,7 @@ def make_model(scratch: Path) -> str:
     tokenizer = train_tokenizer(TEXTS * 20, 300)
     # Untrained, with weights large enough that each text gets an answer of its own.
     config = xe.EncoderConfig.of_size("xlnet", "tiny", tokenizer.vocab_size, layers=1, initializer_range=0.1)
-    model = xe.TextClassifier(xe.XLNet(config), tokenizer, ["bad", "好", "neither"], max_length=32)
+    model = xe.TextClassifier(xe.XLNet(config), tokenizer, labels=["bad", "好", "neither"], max_length=32)
     model.save_pretrained(scratch / "classifier")
     xe.export(model, scratch / "models/check")
     run("chmod", "-R", "a+rX", scratch / "models")
