@@ -31,14 +31,7 @@ def objective(**settings):
     return model.objective(TASK.name, english()[1], model.fitted)
 
 
-@pytest.fixture
-def eager():
-    tf.config.run_functions_eagerly(True)
-    yield
-    tf.config.run_functions_eagerly(False)
-
-
-def test_the_loss_is_over_other_documents_on_the_served_embeddings_however_the_batch_is_split(eager):
+def test_the_loss_is_over_other_documents_on_the_served_embeddings_however_the_batch_is_split(untraced):
     whole, split = objective(), objective(accumulate=3)
     batch = TASK.batch(english()[1], whole.model.shape, ROWS, 0, 0)
     encoder, documents = xe.TextEncoder(whole.model.backbone, vocabulary()), batch.inputs["documents"]
@@ -65,7 +58,7 @@ def test_the_loss_is_over_other_documents_on_the_served_embeddings_however_the_b
 
 
 @pytest.mark.parametrize("backbone", ["ernie", "xlnet"])
-def test_a_sentence_encoder_is_trained_probed_and_kept_with_its_own_embedding(backbone, eager, tmp_path):
+def test_a_sentence_encoder_is_trained_probed_and_kept_with_its_own_embedding(backbone, untraced, tmp_path):
     prompts = {"query": "the river ", "document": "a "}
     record = EmbeddingRecord(pooling=("max",), dense=({"units": 5},), prompts=prompts, include_prompt=False)
     rng = np.random.default_rng(0)

@@ -18,7 +18,7 @@ from xlnet_ernie.checkpoints.loading import load_checkpoint
 from xlnet_ernie.checkpoints.record import FineTuningRecord, Movement, ScoredFile
 from xlnet_ernie.checkpoints.source import check_place
 from xlnet_ernie.checkpoints.store import Store, other_run
-from xlnet_ernie.errors import UserError, shown
+from xlnet_ernie.errors import UserError
 from xlnet_ernie.files import remove_partials
 from xlnet_ernie.finetuning.catalog import head_type
 from xlnet_ernie.finetuning.continual.material import MOST_ROWS
@@ -299,7 +299,7 @@ def _finish(
     if isinstance(model.head, ClassifyHead) and 0 < len(sides.validation) < ENOUGH_FOR_A_QUANTILE:
         advice = "Try it on some, and if need be put a threshold of your own on `familiarity`."
         log.info("With so few validation rows, `known` may be true for most off-topic texts. %s", advice)
-    log.info("The model is in %s.", shown(run.out))
+    log.info("The model is in %s.", run.out)
     if sides.test:
         log.info("These scores are on %s.", scored)
     elif review.metrics:
